@@ -1,0 +1,197 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FORMAT_PATH(format)                                      \
+	({                                                       \
+		va_list arguments;                               \
+		va_start(arguments, format);                     \
+		char *path_ = vd_format_list(format, arguments); \
+		va_end(arguments);                               \
+		path_;                                           \
+	})
+
+int vd_fd_read(int fd, const char *name, size_t max_bytes, struct vd_buffer *bytes,
+	       struct vd_error *err)
+{
+	char chunk[65536];
+
+	for (;;) {
+		ssize_t got = read(fd, chunk, sizeof(chunk));
+
+		if (got < 0 && errno == EINTR)
+			continue;
+		if (got < 0)
+			return vd_fail(err, VD_ERR_INPUT, "%s: %m", name);
+		if (bytes->size_bytes + (size_t)got > max_bytes)
+			return vd_fail(err, VD_ERR_INPUT, "%s: larger than the limit of %zu KiB",
+				       name, max_bytes >> 10);
+		vd_buffer_add(bytes, chunk, (size_t)got);
+		if (!got)
+			return 0;
+	}
+}
+
+int vd_fd_write(int fd, const void *bytes, size_t size_bytes)
+{
+	for (size_t done = 0; done < size_bytes;) {
+		ssize_t written = write(fd, (const char *)bytes + done, size_bytes - done);
+
+		if (written < 0 && errno != EINTR)
+			return -1;
+		if (written > 0)
+			done += (size_t)written;
+	}
+	return 0;
+}
+
+char *vd_file_read(const char *path, size_t max_bytes, struct vd_error *err)
+{
+	vd_autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
+	vd_autobuffer struct vd_buffer bytes = { 0 };
+
+	if (fd < 0) {
+		vd_error_set(err, VD_ERR_INPUT, "%s: %m", path);
+		return NULL;
+	}
+	return vd_fd_read(fd, path, max_bytes, &bytes, err) ? NULL : vd_buffer_take(&bytes);
+}
+
+char *vd_attr(const char *format, ...)
+{
+	vd_autofree char *path = FORMAT_PATH(format);
+	vd_autofree char *text = vd_file_read(path, VD_SYSFS_MAX_BYTES, NULL);
+
+	return text ? vd_copy(vd_trim(text)) : NULL;
+}
+
+struct vd_int vd_attr_int(const char *format, ...)
+{
+	vd_autofree char *path = FORMAT_PATH(format);
+	vd_autofree char *text = vd_attr("%s", path);
+	uint64_t hex;
+	int64_t decimal;
+
+	if (vd_starts(text, "0x") && vd_parse_hex(text, &hex))
+		return vd_int(hex);
+	return vd_parse_i64(text, &decimal) ? vd_int(decimal) : (struct vd_int){ 0 };
+}
+
+char *vd_link_name(const char *format, ...)
+{
+	vd_autofree char *path = FORMAT_PATH(format);
+	char target[PATH_MAX];
+	ssize_t length = readlink(path, target, sizeof(target) - 1);
+
+	if (length <= 0)
+		return NULL;
+	target[length] = '\0';
+	return vd_copy(basename(target));
+}
+
+bool vd_exists(const char *format, ...)
+{
+	vd_autofree char *path = FORMAT_PATH(format);
+
+	return access(path, F_OK) == 0;
+}
+
+bool vd_folder_list(struct vd_strings *names, const char *format, ...)
+{
+	vd_autofree char *path = FORMAT_PATH(format);
+	DIR *folder = opendir(path);
+
+	if (!folder)
+		return false;
+	for (const struct dirent *entry; (entry = readdir(folder));) {
+		if (entry->d_name[0] != '.')
+			vd_strings_add(names, entry->d_name);
+	}
+	closedir(folder);
+	vd_strings_sort(names);
+	return true;
+}
+
+/* A link stays a link: its target is what gets replaced. */
+static char *final_path(const char *path)
+{
+	char *real = realpath(path, NULL);
+
+	return real ? real : vd_copy(path);
+}
+
+static bool is_stream(const char *path)
+{
+	struct stat status;
+
+	return stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
+}
+
+int vd_file_check_writable(const char *path, struct vd_error *err)
+{
+	vd_autofree char *target = final_path(path);
+	struct stat status;
+	bool exists = stat(path, &status) == 0;
+
+	if (!*path || vd_ends(path, "/") || (exists && S_ISDIR(status.st_mode)))
+		return vd_fail(err, VD_ERR_USAGE, "cannot write '%s': name a file, not a folder",
+			       path);
+	if (exists && access(path, W_OK))
+		return vd_fail(err, VD_ERR_USAGE, "cannot write %s: %m", path);
+	if (is_stream(path))
+		return 0;
+
+	/* Only making a file tells: access() lets root write in /proc. */
+	vd_autofree char *probe = vd_format("%s.XXXXXX", target);
+	vd_autoclose int fd = mkostemp(probe, O_CLOEXEC);
+
+	if (fd < 0)
+		return vd_fail(err, VD_ERR_USAGE, "cannot write %s: %m", path);
+	unlink(probe);
+	return 0;
+}
+
+static mode_t mode_for(const char *path)
+{
+	struct stat status;
+
+	if (stat(path, &status) == 0)
+		return status.st_mode & 0777;
+
+	mode_t mask = umask(0);
+
+	umask(mask);
+	return 0666 & ~mask;
+}
+
+int vd_file_write(const char *path, const void *bytes, size_t size_bytes, struct vd_error *err)
+{
+	if (is_stream(path)) {
+		vd_autoclose int stream = open(path, O_WRONLY | O_CLOEXEC);
+
+		if (stream < 0 || vd_fd_write(stream, bytes, size_bytes))
+			return vd_fail(err, VD_ERR_USAGE, "cannot write %s: %m", path);
+		return 0;
+	}
+
+	vd_autofree char *target = final_path(path);
+	vd_autofree char *draft = vd_format("%s.XXXXXX", target);
+	vd_autoclose int fd = mkostemp(draft, O_CLOEXEC);
+
+	if (fd < 0)
+		return vd_fail(err, VD_ERR_USAGE, "cannot write %s: %m", path);
+	if (vd_fd_write(fd, bytes, size_bytes) || fchmod(fd, mode_for(target)) || fsync(fd) ||
+	    rename(draft, target)) {
+		vd_error_set(err, VD_ERR_USAGE, "cannot write %s: %m", path);
+		unlink(draft);
+		return -1;
+	}
+	return 0;
+}

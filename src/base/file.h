@@ -1,0 +1,32 @@
+/* Reading files with a bound, sysfs attributes, and writing a file whole or not at all. */
+#ifndef VD_BASE_FILE_H
+#define VD_BASE_FILE_H
+
+#include "base/schema.h"
+
+#define VD_SYSFS_MAX_BYTES ((size_t)1 << 20)
+
+/* The file's bytes and a NUL. A file over max_bytes is an error. */
+char *vd_file_read(const char *path, size_t max_bytes, struct vd_error *err);
+/* Appends what is left in fd; `name` is for the error. */
+int vd_fd_read(int fd, const char *name, size_t max_bytes, struct vd_buffer *bytes,
+	       struct vd_error *err);
+int vd_fd_write(int fd, const void *bytes, size_t size_bytes);
+
+/*
+ * These format their path, and give NULL or unknown for whatever cannot be read. A collector's
+ * root is "" on a live machine: vd_attr("%s/sys/class/net/%s/mtu", root, name).
+ */
+char *vd_attr(const char *format, ...) VD_PRINTF(1, 2); /* trimmed */
+struct vd_int vd_attr_int(const char *format, ...) VD_PRINTF(1, 2); /* decimal, or 0x hex */
+char *vd_link_name(const char *format, ...) VD_PRINTF(1, 2); /* last part of a link's target */
+bool vd_exists(const char *format, ...) VD_PRINTF(1, 2);
+/* Adds a folder's entries, less those that start with a dot, in natural order. */
+bool vd_folder_list(struct vd_strings *names, const char *format, ...) VD_PRINTF(2, 3);
+
+/* Whether vd_file_write() could write there, asked before the work that it would lose. */
+int vd_file_check_writable(const char *path, struct vd_error *err);
+/* Replaces a regular file by renaming; writes straight into a device or a pipe. */
+int vd_file_write(const char *path, const void *bytes, size_t size_bytes, struct vd_error *err);
+
+#endif
