@@ -27,13 +27,13 @@ void vd_array_remove(struct vd_array *array, size_t index, size_t element_bytes)
 #define vd_remove(array, index) \
 	vd_array_remove((struct vd_array *)(array), index, sizeof(*(array)->at))
 
-#define vd_for_each(element, array)                      \
-	for (__typeof__((array)->at) element = (array)->at; \
+#define vd_for_each(element, array)                           \
+	for (__typeof__(*(array)->at) *element = (array)->at; \
 	     element && element < (array)->at + (array)->count; element++)
 
-#define vd_sort(array, compare)                                                           \
-	do {                                                                              \
-		if ((array)->count > 1)                                                   \
+#define vd_sort(array, compare)                                                            \
+	do {                                                                               \
+		if ((array)->count > 1)                                                    \
 			qsort((array)->at, (array)->count, sizeof(*(array)->at), compare); \
 	} while (0)
 

@@ -24,19 +24,19 @@ void vd_close_at(int *fd);
 #define vd_autoclose __attribute__((cleanup(vd_close_at)))
 
 /* VD_AUTO(vd_port) lets `vd_auto(vd_port) struct vd_port *p` call vd_port_free() on leaving. */
-#define VD_AUTO(name)                                                                 \
+#define VD_AUTO(name)                                                                   \
 	static inline __attribute__((unused)) void name##_free_at(struct name **object) \
-	{                                                                             \
-		name##_free(*object);                                                 \
+	{                                                                               \
+		name##_free(*object);                                                   \
 	}
 #define vd_auto(name) __attribute__((cleanup(name##_free_at)))
 
 /* Hands a pointer on, and leaves NULL in its place. */
-#define vd_steal(address)                                  \
-	({                                                 \
+#define vd_steal(address)                                    \
+	({                                                   \
 		__typeof__(*(address)) stolen_ = *(address); \
-		*(address) = NULL;                         \
-		stolen_;                                   \
+		*(address) = NULL;                           \
+		stolen_;                                     \
 	})
 
 #endif

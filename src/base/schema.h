@@ -85,8 +85,10 @@ struct vd_type {
 	const char *key; /* the string member by which elements of a list are told apart, if any */
 };
 
-#define VD_TYPE(owner, table, ...) \
-	{ .name = #owner, .size_bytes = sizeof(owner), .fields = (table), __VA_ARGS__ }
+#define VD_TYPE(owner, table, ...)                                                          \
+	{                                                                                   \
+		.name = #owner, .size_bytes = sizeof(owner), .fields = (table), __VA_ARGS__ \
+	}
 
 /* clang-format off */
 #define VD_KIND_OF(value) _Generic((value),					\
@@ -147,12 +149,12 @@ void *vd_list_get(const struct vd_type *type, void *array, const char *key) VD_N
 char **vd_struct_key(const struct vd_type *type, const void *object);
 
 /* For `struct vd_x` with `vd_x_type`: declares the type, vd_x_free() and vd_auto(vd_x). */
-#define VD_DECLARE(name)                                                           \
-	extern const struct vd_type name##_type;                                   \
+#define VD_DECLARE(name)                                                            \
+	extern const struct vd_type name##_type;                                    \
 	static inline __attribute__((unused)) void name##_free(struct name *object) \
-	{                                                                          \
-		vd_struct_free(&name##_type, object);                              \
-	}                                                                          \
+	{                                                                           \
+		vd_struct_free(&name##_type, object);                               \
+	}                                                                           \
 	VD_AUTO(name)
 
 #endif

@@ -125,7 +125,8 @@ static int read_narrow(const struct vd_field *field, void *member, const json_t 
 	bool is_signed = field->kind == VD_KIND_INT;
 	int64_t value = 0;
 
-	if (read_integer(json, is_signed ? INT_MIN : 0, is_signed ? INT_MAX : UINT_MAX, &value, err))
+	if (read_integer(json, is_signed ? INT_MIN : 0, is_signed ? INT_MAX : UINT_MAX, &value,
+			 err))
 		return -1;
 	*(unsigned *)member = (unsigned)value;
 	return 0;

@@ -52,7 +52,8 @@ static json_t *write_element(const struct vd_field *field, const struct vd_array
 	case VD_KIND_INTS:
 		return json_integer(((int64_t *)list->at)[i]);
 	default:
-		return vd_struct_to_json(field->type, (char *)list->at + i * field->type->size_bytes);
+		return vd_struct_to_json(field->type,
+					 (char *)list->at + i * field->type->size_bytes);
 	}
 }
 

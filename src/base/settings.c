@@ -12,8 +12,8 @@ const struct vd_type vd_setting_type = VD_TYPE(struct vd_setting, setting_fields
 
 const char *vd_settings_get(const struct vd_settings *settings, const char *name)
 {
-	const struct vd_setting *found = settings ? vd_list_find(&vd_setting_type, settings, name) :
-						    NULL;
+	const struct vd_setting *found =
+		settings ? vd_list_find(&vd_setting_type, settings, name) : NULL;
 
 	return found ? found->value : NULL;
 }

@@ -1,0 +1,30 @@
+project('vmdiag', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wmissing-prototypes', '-Wstrict-prototypes',
+  '-Wno-missing-field-initializers', '-Wvla', language: 'c')
+add_project_arguments(cc.get_supported_arguments('-Wno-format-truncation'), language: 'c')
+
+# Only the headers of these are used: the libraries are loaded when a command needs them.
+loaded = []
+foreach name : ['libibverbs', 'librdmacm', 'libmicrohttpd']
+  loaded += dependency(name).partial_dependency(compile_args: true, includes: true)
+endforeach
+
+libraries = loaded + [
+  dependency('jansson', version: '>=2.13'),
+  dependency('libxml-2.0', include_type: 'system'),
+  dependency('hwloc', version: '>=2.0'),
+  dependency('libpci'),
+  dependency('libnl-route-3.0', include_type: 'system'),
+  dependency('zlib'),
+  dependency('threads'),
+  cc.find_library('m'),
+  cc.find_library('dl'),
+]
+
+subdir('src')
+vmdiag = executable('vmdiag', 'src/cli/main.c', dependencies: core, install: true)
+subdir('tests')
+subdir('bench')

@@ -1,0 +1,56 @@
+/* The options that commands share. */
+#include "cli/command.h"
+
+static const struct vd_option env_options[] = {
+	VD_SETTING("env", struct vd_call, env, "set an NCCL variable for a prediction or a run"),
+	{ 0 },
+};
+
+static const struct vd_option link_rate_options[] = {
+	VD_REAL("link-rate", "GBPS", struct vd_call, link_rate_gbps, 1e-6, 1e5,
+		"what a port can really carry, in Gb/s, where that is less than it reports"),
+	{ 0 },
+};
+
+static const struct vd_option output_options[] = {
+	VD_FLAG("json", struct vd_call, json, "print the result as JSON"),
+	VD_STRING("output", "FILE", struct vd_call, output, "write the result to FILE",
+		  .letter = 'o'),
+	VD_FLAG("verbose", struct vd_call, verbose, "leave nothing out of the report",
+		.letter = 'v'),
+	VD_FLAG("help", struct vd_call, help, "show this help", .letter = 'h'),
+	{ 0 },
+};
+
+static const struct vd_option result_options[] = {
+	VD_FLAG("redact", struct vd_call, redact,
+		"replace host names, addresses and serial numbers, to post the result in public"),
+	VD_COMMAS("ignore", "ID,...", struct vd_call, ignore,
+		  "show these findings as notes, which do not change the exit status"),
+	{ 0 },
+};
+
+static void add(struct vd_option_groups *groups, const char *title, const struct vd_option *options,
+		void *values)
+{
+	*vd_push(groups) = (struct vd_option_group){ title, options, values };
+}
+
+struct vd_option_groups vd_command_options(const struct vd_command *command, struct vd_call *call,
+					   void *args)
+{
+	struct vd_option_groups groups = { 0 };
+
+	if (command->options)
+		add(&groups, "Options", command->options, args);
+	if (command->takes & VD_TAKES_ENV)
+		add(&groups, "Options", env_options, call);
+	if (command->takes & VD_TAKES_LINK_RATE)
+		add(&groups, "Options", link_rate_options, call);
+	if (command->takes & VD_TAKES_LAUNCH)
+		add(&groups, "Nodes", vd_launch_options, &call->nodes);
+	if (!(command->takes & VD_TAKES_NO_RESULT))
+		add(&groups, "Output", result_options, call);
+	add(&groups, "Output", output_options, call);
+	return groups;
+}

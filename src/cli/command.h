@@ -1,0 +1,85 @@
+/* A command: its table of options, and a function that fills the evidence and calls vd_finish(). */
+#ifndef VD_CLI_COMMAND_H
+#define VD_CLI_COMMAND_H
+
+#include "base/progress.h"
+#include "cli/launch.h"
+#include "cli/options.h"
+#include "diag/result.h"
+#include "reports/term.h"
+
+enum vd_exit {
+	VD_EXIT_CLEAN,
+	VD_EXIT_FOUND,
+	VD_EXIT_USAGE,
+	VD_EXIT_NOT_MEASURED
+};
+
+/* The shared options that a command takes. --help, --json, -o and --verbose are every command's. */
+enum vd_takes {
+	VD_TAKES_ENV = 1 << 0,
+	VD_TAKES_LINK_RATE = 1 << 1,
+	VD_TAKES_LAUNCH = 1 << 2,
+	VD_TAKES_BASELINE = 1 << 3,
+	VD_TAKES_COMMAND = 1 << 4, /* the words after "--" are a command, and not operands */
+	VD_TAKES_NO_RESULT =
+		1 << 5, /* it gives no findings, so --redact and --ignore do not apply */
+};
+
+/* One run of a command. --env and --link-rate are already in the evidence. */
+struct vd_call {
+	const struct vd_command *command;
+	int argc; /* the whole command line */
+	char **argv;
+	struct vd_strings operands;
+	struct vd_strings rest;
+	bool help, json, verbose, redact;
+	const char *output; /* known to be writable; set it to NULL after writing it yourself */
+	const char *baseline;
+	struct vd_strings ignore;
+	struct vd_settings env;
+	double link_rate_gbps;
+	struct vd_launch_args nodes;
+	struct vd_evidence *evidence;
+	struct vd_progress progress; /* to standard error */
+};
+
+struct vd_command {
+	const char *name;
+	const char *usage; /* what follows the name; a line for each form */
+	const char *summary; /* for the list of commands: at most 62 characters */
+	const char *description;
+	const char *examples; /* a command on each line */
+	const struct vd_option *options;
+	size_t args_bytes;
+	const void *defaults; /* the args before parsing; NULL for zeroes */
+	unsigned takes;
+	unsigned max_operands;
+	bool hidden;
+	/* Returns the exit status, or -1 and err. */
+	int (*run)(struct vd_call *call, void *args, struct vd_error *err);
+};
+
+extern const struct vd_command *const vd_commands[];
+
+/* The tables of a command's options, its own first, bound to `call` and `args`. */
+struct vd_option_groups vd_command_options(const struct vd_command *command, struct vd_call *call,
+					   void *args);
+
+typedef void vd_report_fn(struct vd_term *term, const struct vd_result *result);
+
+/*
+ * Runs the families' rules, prints the report and the verdict (or the JSON), writes -o, and
+ * returns the exit status. `report` may be NULL.
+ */
+int vd_finish(struct vd_call *call, unsigned families, vd_report_fn *report, struct vd_error *err);
+
+/* The steps of vd_finish(), for a command that ends differently. */
+struct vd_result *vd_call_diagnose(struct vd_call *call, unsigned families);
+int vd_call_save(const struct vd_call *call, const struct vd_result *result, vd_report_fn *report,
+		 struct vd_error *err);
+void vd_call_print(const struct vd_call *call, const struct vd_result *result,
+		   vd_report_fn *report);
+enum vd_exit vd_exit_status(const struct vd_result *result);
+
+#endif

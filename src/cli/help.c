@@ -1,0 +1,82 @@
+#include "cli/help.h"
+
+#define HELP_COLUMN 26
+
+static void exit_statuses(struct vd_term *term)
+{
+	vd_term_heading(term, "Exit status");
+	vd_term_text(
+		term, 2, VD_PLAIN,
+		"0 no warning or error found; 1 some found; 2 wrong usage or unreadable input; "
+		"3 a measurement that was asked for could not be made.");
+}
+
+void vd_help_overview(struct vd_term *term)
+{
+	vd_term_text(term, 0, VD_PLAIN, "Usage: vmdiag COMMAND [OPTION...]");
+	vd_term_blank(term);
+	vd_term_text(
+		term, 0, VD_PLAIN,
+		"Finds where a GPU cluster loses bandwidth, and says what to change. It changes "
+		"nothing itself. Start with 'vmdiag check'.");
+	vd_term_heading(term, "Commands");
+	for (const struct vd_command *const *command = vd_commands; *command; command++) {
+		vd_autofree char *name = vd_format("%-12s", (*command)->name);
+
+		if (!(*command)->hidden)
+			vd_term_item(term, 2, name, "%s", (*command)->summary);
+	}
+	vd_term_blank(term);
+	vd_term_text(
+		term, 0, VD_PLAIN,
+		"'vmdiag COMMAND --help' lists its options. 'vmdiag --version' gives the version.");
+	exit_statuses(term);
+}
+
+static void describe_option(struct vd_term *term, const struct vd_option *option)
+{
+	const char letter[] = { '-', option->letter, ',', ' ', '\0' };
+	vd_autofree char *form = vd_format("%s--%s%s%s", option->letter ? letter : "", option->name,
+					   option->value ? " " : "", vd_or(option->value, ""));
+	vd_autofree char *choices = option->choices ? vd_option_choices(option, ", ") : NULL;
+	vd_autofree char *help =
+		vd_format("%s%s%s", option->help, choices ? ": " : "", vd_or(choices, ""));
+	vd_autofree char *label = vd_format("%-*s", HELP_COLUMN - 3, form);
+
+	if (strlen(form) < HELP_COLUMN - 3) {
+		vd_term_item(term, 2, label, "%s", help);
+	} else {
+		vd_term_text(term, 2, VD_PLAIN, "%s", form);
+		vd_term_text(term, HELP_COLUMN, VD_PLAIN, "%s", help);
+	}
+}
+
+void vd_help_command(struct vd_term *term, const struct vd_command *command,
+		     const struct vd_option_groups *groups)
+{
+	vd_autostrings struct vd_strings forms = { 0 };
+	const char *title = NULL;
+
+	vd_strings_split(&forms, vd_or(command->usage, "[OPTION...]"), "\n");
+	vd_for_each(form, &forms) {
+		vd_autofree char *label =
+			vd_format("%6s vmdiag %s", form == forms.at ? "Usage:" : "", command->name);
+
+		vd_term_item(term, 0, label, "%s", *form);
+	}
+	vd_term_blank(term);
+	vd_term_text(term, 0, VD_PLAIN, "%s",
+		     vd_or(command->description, vd_or(command->summary, "")));
+	vd_for_each(group, groups) {
+		if (!vd_same(title, group->title))
+			vd_term_heading(term, "%s", group->title);
+		title = group->title;
+		for (const struct vd_option *option = group->options; option->name; option++)
+			describe_option(term, option);
+	}
+	if (command->examples) {
+		vd_term_heading(term, "Examples");
+		vd_term_command(term, 2, command->examples);
+	}
+	exit_statuses(term);
+}

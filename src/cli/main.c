@@ -1,0 +1,140 @@
+#include "base/file.h"
+#include "base/utf8.h"
+#include "cli/help.h"
+#include "cli/status.h"
+#include "version.h"
+
+static const struct vd_command *command_named(const char *name)
+{
+	for (const struct vd_command *const *command = vd_commands; *command; command++) {
+		if (vd_same((*command)->name, name) && (*command)->run)
+			return *command;
+	}
+	return NULL;
+}
+
+static bool is_finding_id(const char *id)
+{
+	for (int cause = VD_NO_CAUSE + 1; cause < VD_CAUSE_COUNT; cause++) {
+		if (vd_same(vd_cause(cause)->id, id))
+			return true;
+	}
+	return false;
+}
+
+/* Everything that can be refused is refused here, before anything is measured. */
+static int prepare(struct vd_call *call, struct vd_error *err)
+{
+	if (!(call->command->takes & VD_TAKES_COMMAND)) {
+		vd_for_each(word, &call->rest)
+			vd_strings_add(&call->operands, *word);
+	}
+	if (call->operands.count > call->command->max_operands)
+		return vd_fail(err, VD_ERR_USAGE, "unexpected argument '%s'",
+			       call->operands.at[call->command->max_operands]);
+	vd_for_each(id, &call->ignore) {
+		if (!is_finding_id(*id))
+			return vd_fail(
+				err, VD_ERR_USAGE,
+				"--ignore: no finding is called '%s'; 'vmdiag explain' lists them",
+				*id);
+	}
+	if (call->output && vd_file_check_writable(call->output, err))
+		return -1;
+	vd_settings_update(&call->evidence->settings, &call->env);
+	if (call->link_rate_gbps > 0)
+		call->evidence->link_rate_gbps = vd_real(call->link_rate_gbps);
+	return 0;
+}
+
+static int report_error(const struct vd_call *call, const struct vd_error *err)
+{
+	vd_autofree char *message = vd_utf8_printable(err->message);
+	bool usage = err->kind == VD_ERR_USAGE || err->kind == VD_ERR_INPUT;
+
+	vd_status_erase();
+	fprintf(stderr, "vmdiag %s: %s\n", call->command->name, message);
+	if (call->json) {
+		vd_autojson *json = json_pack("{siso}", "format", VD_RESULT_FORMAT, "error",
+					      vd_json_string(message));
+
+		json_dumpf(json, stdout, 0);
+		putchar('\n');
+	}
+	return usage ? VD_EXIT_USAGE : VD_EXIT_NOT_MEASURED;
+}
+
+static int parse_and_run(struct vd_call *call, const struct vd_option_groups *groups, void *args,
+			 struct vd_error *err)
+{
+	struct vd_term term = vd_term_on(stdout);
+
+	if (vd_options_parse(groups, call->argc - 1, call->argv + 1, &call->operands, &call->rest,
+			     err))
+		return vd_fail(err, err->kind, "%s (see 'vmdiag %s --help')", err->message,
+			       call->command->name);
+	if (call->help) {
+		vd_help_command(&term, call->command, groups);
+		return VD_EXIT_CLEAN;
+	}
+	return prepare(call, err) ? -1 : call->command->run(call, args, err);
+}
+
+static int run_command(const struct vd_command *command, int argc, char **argv)
+{
+	vd_auto(vd_evidence) struct vd_evidence *evidence = vd_new(struct vd_evidence);
+	vd_autofree void *args = vd_alloc(1, command->args_bytes);
+	struct vd_call call = {
+		.command = command, .argc = argc, .argv = argv, .evidence = evidence
+	};
+	vd_autoarray struct vd_option_groups groups = vd_command_options(command, &call, args);
+	struct vd_status status;
+	struct vd_error err = { 0 };
+
+	if (command->defaults)
+		memcpy(args, command->defaults, command->args_bytes);
+	call.progress = vd_status_progress(&status);
+
+	int outcome = parse_and_run(&call, &groups, args, &err);
+
+	if (outcome < 0)
+		outcome = report_error(&call, &err);
+	vd_options_clear(&groups);
+	vd_strings_clear(&call.operands);
+	vd_strings_clear(&call.rest);
+	return outcome;
+}
+
+static int dispatch(int argc, char **argv)
+{
+	const char *word = argc > 1 ? argv[1] : NULL;
+	const struct vd_command *command = command_named(word);
+	struct vd_term term = vd_term_on(word ? stdout : stderr);
+
+	if (command)
+		return run_command(command, argc, argv);
+	if (vd_same(word, "--version") || vd_same(word, "-V")) {
+		puts("vmdiag " VD_VERSION);
+		return VD_EXIT_CLEAN;
+	}
+	if (vd_same(word, "help") && argc == 3 && (command = command_named(argv[2])))
+		return run_command(command, argc, (char *[]){ argv[0], argv[2], "--help", NULL });
+	if (!word || vd_same(word, "--help") || vd_same(word, "-h") || vd_same(word, "help")) {
+		vd_help_overview(&term);
+		return word ? VD_EXIT_CLEAN : VD_EXIT_USAGE;
+	}
+	term = vd_term_on(stderr);
+	vd_term_line(&term, VD_PLAIN, "vmdiag: unknown command '%s' (see 'vmdiag --help')", word);
+	return VD_EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+	int status = dispatch(argc, argv);
+
+	if (fflush(stdout) || ferror(stdout)) {
+		perror("vmdiag: cannot write the output");
+		return VD_EXIT_USAGE;
+	}
+	return status;
+}

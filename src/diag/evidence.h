@@ -1,0 +1,84 @@
+/* Everything that was collected, measured or read. Every result saves it whole. */
+#ifndef VD_DIAG_EVIDENCE_H
+#define VD_DIAG_EVIDENCE_H
+
+#include "base/settings.h"
+#include "cluster/roster.h"
+#include "gpu/copies.h"
+#include "gpu/facts.h"
+#include "nccl/job.h"
+#include "nccl/sweep.h"
+#include "node/facts.h"
+#include "node/role.h"
+#include "pci/facts.h"
+#include "rdma/counters.h"
+#include "rdma/ports.h"
+#include "rdma/run.h"
+#include "topo/facts.h"
+
+/* As marked by --host and --vm. */
+enum vd_side {
+	VD_SIDE_UNKNOWN,
+	VD_SIDE_HOST,
+	VD_SIDE_VM
+};
+extern const char *const vd_side_names[];
+
+/* Each kind of fact is NULL until some evidence gives it. */
+struct vd_machine {
+	char *name; /* the node's name; for files that do not tell it "host", "vm" or "machine" */
+	bool unnamed; /* the name is one of those stand-ins, or a file's */
+	enum vd_side side;
+	enum vd_role stated_role; /* from --role; the facts may tell the role where this does not */
+	struct vd_node_facts *node;
+	struct vd_pci_facts *pci;
+	struct vd_topo_facts *topo;
+	struct vd_port_facts *ports;
+	struct vd_counter_facts *counters;
+	struct vd_gpu_facts *gpu;
+	struct vd_gpu_copies *gpu_copies;
+};
+VD_DECLARE(vd_machine)
+
+struct vd_input {
+	char *file;
+	char *kind; /* "unknown" for a file that is of no kind that vmdiag reads */
+	struct vd_int line; /* where this part of a transcript starts */
+	char *machine;
+	char *unused; /* why it was set aside, if it was */
+	char *note; /* what else the user should know, such as that it was cut short */
+};
+VD_DECLARE(vd_input)
+
+/* A measurement that was not made. */
+struct vd_skipped {
+	char *step;
+	char *reason;
+	bool asked; /* the user asked for it, so the exit status is 3 */
+};
+VD_DECLARE(vd_skipped)
+
+struct vd_evidence {
+	VD_ARRAY(struct vd_input) inputs;
+	VD_ARRAY(struct vd_machine) machines;
+	struct vd_settings settings; /* from --env */
+	struct vd_real link_rate_gbps; /* from --link-rate */
+	struct vd_roster *roster; /* the launcher and its agents */
+	VD_ARRAY(struct vd_rdma_run) rdma_runs;
+	VD_ARRAY(struct vd_nccl_job) nccl_jobs;
+	VD_ARRAY(struct vd_sweep) sweeps;
+	VD_ARRAY(struct vd_skipped) skipped;
+};
+VD_DECLARE(vd_evidence)
+
+/* NULL if there is none. */
+struct vd_machine *vd_machine_find(const struct vd_evidence *evidence, const char *name);
+/* Adds the machine if it is new, which moves the others. */
+struct vd_machine *vd_machine_get(struct vd_evidence *evidence, const char *name);
+/* The facts that a machine's member points to, made empty if it had none: vd_ensure(m->pci). */
+#define vd_ensure(facts) ((facts) ? (facts) : ((facts) = vd_alloc(1, sizeof(*(facts)))))
+
+void vd_evidence_skip(struct vd_evidence *evidence, const char *step, bool asked,
+		      const char *format, ...) VD_PRINTF(4, 5);
+
+#endif

@@ -1,0 +1,60 @@
+#include "diag/finding.h"
+
+const char *const vd_certainty_names[] = { "", "suspected", "observed", "measured", NULL };
+const char *const vd_where_names[] = { "", "host", "switch", "guest", "job", NULL };
+
+static const struct vd_field fix_fields[] = {
+	VD_ENUM(struct vd_fix, where, vd_where_names),
+	VD_FIELD(struct vd_fix, text),
+	VD_FIELD(struct vd_fix, command),
+	VD_FIELD(struct vd_fix, undo),
+	VD_FIELD(struct vd_fix, persist),
+	VD_FIELD(struct vd_fix, workaround),
+	{ 0 },
+};
+const struct vd_type vd_fix_type = VD_TYPE(struct vd_fix, fix_fields);
+
+static const struct vd_field finding_fields[] = {
+	VD_FIELD(struct vd_finding, id),
+	VD_ENUM(struct vd_finding, severity, vd_severity_names),
+	VD_ENUM(struct vd_finding, certainty, vd_certainty_names),
+	VD_FIELD(struct vd_finding, subjects, .always = true),
+	VD_FIELD(struct vd_finding, nodes),
+	VD_FIELD(struct vd_finding, nics),
+	VD_FIELD(struct vd_finding, summary),
+	VD_FIELD(struct vd_finding, evidence, .always = true),
+	VD_LIST(struct vd_finding, fix, vd_fix_type, .always = true),
+	VD_FIELD(struct vd_finding, loss_share),
+	VD_FIELD(struct vd_finding, loss_gbytes_s),
+	VD_FIELD(struct vd_finding, caused_by),
+	VD_FIELD(struct vd_finding, chain),
+	{ 0 },
+};
+const struct vd_type vd_finding_type = VD_TYPE(struct vd_finding, finding_fields);
+
+void vd_cite(struct vd_finding *finding, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vd_autofree char *line = vd_format_list(format, arguments);
+	va_end(arguments);
+	vd_strings_add_once(&finding->evidence, line);
+}
+
+void vd_finding_advise(struct vd_finding *finding, const struct vd_advice *advice)
+{
+	vd_for_each(fix, &finding->fix) {
+		if (vd_same(fix->command, advice->command) && vd_same(fix->text, advice->text) &&
+		    fix->where == advice->where)
+			return;
+	}
+	*vd_push(&finding->fix) = (struct vd_fix){
+		.where = advice->where,
+		.text = vd_copy(advice->text),
+		.command = vd_copy(advice->command),
+		.undo = vd_copy(advice->undo),
+		.persist = vd_copy(advice->persist),
+		.workaround = advice->workaround,
+	};
+}

@@ -1,0 +1,19 @@
+/* PLACEHOLDER */
+#ifndef VD_DIAG_FLEET_VIEW_H
+#define VD_DIAG_FLEET_VIEW_H
+
+#include "base/schema.h"
+#include "diag/evidence.h"
+
+struct vd_fleet_view {
+	char *fleet_source;
+};
+VD_DECLARE(vd_fleet_view)
+
+struct vd_views;
+
+/* Never NULL. Of `earlier`, only the views above this one in struct vd_views exist yet. */
+struct vd_fleet_view *vd_fleet_view_new(const struct vd_evidence *evidence,
+					const struct vd_views *earlier);
+
+#endif

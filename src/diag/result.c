@@ -1,0 +1,82 @@
+#include "diag/result.h"
+
+#include "version.h"
+
+static const struct vd_field unchecked_fields[] = {
+	VD_FIELD(struct vd_unchecked, id),
+	VD_FIELD(struct vd_unchecked, reason),
+	VD_FIELD(struct vd_unchecked, nodes),
+	{ 0 },
+};
+const struct vd_type vd_unchecked_type = VD_TYPE(struct vd_unchecked, unchecked_fields);
+
+static const struct vd_field result_fields[] = {
+	VD_FIELD(struct vd_result, command),
+	VD_LIST(struct vd_result, findings, vd_finding_type, .always = true),
+	VD_LIST(struct vd_result, not_checked, vd_unchecked_type, .always = true),
+	VD_FIELD(struct vd_result, passed, .always = true),
+	VD_STRUCT(struct vd_result, views, vd_views_type, .flat = true),
+	{ 0 },
+};
+const struct vd_type vd_result_type = VD_TYPE(struct vd_result, result_fields);
+
+const struct vd_finding *vd_result_find(const struct vd_result *result, enum vd_cause_id cause)
+{
+	vd_for_each(finding, &result->findings) {
+		if (finding->cause == cause)
+			return finding;
+	}
+	return NULL;
+}
+
+size_t vd_result_count(const struct vd_result *result, enum vd_severity severity)
+{
+	size_t count = 0;
+
+	vd_for_each(finding, &result->findings)
+		count += finding->severity == severity;
+	return count;
+}
+
+static void repeat_at_top(json_t *top, const json_t *evidence, const char *key)
+{
+	json_t *list = json_object_get(evidence, key);
+
+	json_object_set_new(top, key, list ? json_incref(list) : json_array());
+}
+
+json_t *vd_result_to_json(const struct vd_result *result)
+{
+	json_t *json = json_pack("{siss}", "format", VD_RESULT_FORMAT, "vmdiag", VD_VERSION);
+	json_t *evidence = vd_struct_to_json(&vd_evidence_type, result->evidence);
+
+	json_object_update_new(json, vd_struct_to_json(&vd_result_type, result));
+	repeat_at_top(json, evidence, "inputs");
+	repeat_at_top(json, evidence, "skipped");
+	json_object_set_new(json, "evidence", evidence);
+	return json;
+}
+
+struct vd_evidence *vd_result_evidence(const json_t *saved, struct vd_error *err)
+{
+	json_int_t format = json_integer_value(json_object_get(saved, "format"));
+	const json_t *json = json_object_get(saved, "evidence");
+
+	if (format < 1 || !json) {
+		vd_error_set(err, VD_ERR_INPUT, "not a vmdiag result: it has no \"%s\"",
+			     json ? "format" : "evidence");
+		return NULL;
+	}
+	if (format > VD_RESULT_FORMAT) {
+		vd_error_set(err, VD_ERR_INPUT,
+			     "format %lld is newer than this vmdiag reads (%d); upgrade vmdiag",
+			     format, VD_RESULT_FORMAT);
+		return NULL;
+	}
+
+	struct vd_evidence *evidence = vd_struct_parse(&vd_evidence_type, json, err);
+
+	if (!evidence)
+		vd_error_prefix(err, "evidence");
+	return evidence;
+}

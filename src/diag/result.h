@@ -1,0 +1,53 @@
+/* From evidence to the ranked verdict. */
+#ifndef VD_DIAG_RESULT_H
+#define VD_DIAG_RESULT_H
+
+#include "diag/finding.h"
+#include "diag/views.h"
+
+/* Raised only when a saved result needs a migration to be read. */
+#define VD_RESULT_FORMAT 1
+
+/* The families of rules that a command runs, and so answers for. */
+enum vd_family {
+	VD_RULES_PCIE = 1 << 0,
+	VD_RULES_TOPO = 1 << 1,
+	VD_RULES_PORTS = 1 << 2,
+	VD_RULES_COUNTERS = 1 << 3,
+	VD_RULES_FLOWS = 1 << 4,
+	VD_RULES_NCCL = 1 << 5,
+	VD_RULES_SWEEP = 1 << 6,
+	VD_RULES_FLEET = 1 << 7,
+	VD_RULES_GPU = 1 << 8,
+	VD_RULES_BUDGET = 1 << 9,
+	VD_RULES_ALL = 0xffff,
+};
+
+struct vd_unchecked {
+	char *id;
+	char *reason;
+	struct vd_strings nodes;
+};
+extern const struct vd_type vd_unchecked_type;
+
+struct vd_result {
+	const struct vd_evidence *evidence; /* borrowed */
+	char *command;
+	struct vd_findings findings; /* ranked */
+	VD_ARRAY(struct vd_unchecked) not_checked;
+	struct vd_strings passed; /* ids that were judged in full and not found */
+	struct vd_views views;
+};
+VD_DECLARE(vd_result)
+
+struct vd_result *vd_diagnose(const struct vd_evidence *evidence, unsigned families);
+/* The highest-ranked finding with that cause, or NULL. */
+const struct vd_finding *vd_result_find(const struct vd_result *result, enum vd_cause_id cause);
+size_t vd_result_count(const struct vd_result *result, enum vd_severity severity);
+
+/* The whole result, evidence included. */
+json_t *vd_result_to_json(const struct vd_result *result);
+/* The evidence that a saved result holds. */
+struct vd_evidence *vd_result_evidence(const json_t *saved, struct vd_error *err);
+
+#endif

@@ -1,0 +1,239 @@
+/* Runs the rules, folds equal findings, and keeps account of what was and was not checked. */
+#include "diag/rules.h"
+
+#include "base/map.h"
+#include "diag/rank.h"
+#include "diag/result.h"
+
+/* A finding on a thousand nodes keeps the citations of the first few; `nodes` names them all. */
+#define MOST_NODES_CITED 8
+
+static const struct {
+	enum vd_family family;
+	const struct vd_rule *rules;
+} tables[] = {
+	{ VD_RULES_PCIE, vd_pcie_rules },   { VD_RULES_TOPO, vd_topo_rules },
+	{ VD_RULES_PORTS, vd_ports_rules }, { VD_RULES_COUNTERS, vd_counters_rules },
+	{ VD_RULES_FLOWS, vd_flows_rules }, { VD_RULES_NCCL, vd_nccl_rules },
+	{ VD_RULES_SWEEP, vd_sweep_rules }, { VD_RULES_FLEET, vd_fleet_rules },
+	{ VD_RULES_GPU, vd_gpu_rules },
+};
+
+struct account {
+	bool asked, judged, gap;
+	char *no_evidence;
+};
+
+struct vd_tally {
+	struct vd_result *result;
+	VD_ARRAY(struct vd_finding *) drafts; /* of the rule that is running */
+	struct vd_map findings, gaps; /* positions in the result, by what makes two the same */
+	struct account accounts[VD_CAUSE_COUNT];
+};
+
+static struct vd_finding *draft_for(struct vd_verdict *v, enum vd_severity severity,
+				    enum vd_certainty certainty, const char *summary)
+{
+	vd_for_each(draft, &v->tally->drafts) {
+		if ((*draft)->severity == severity && (*draft)->certainty == certainty &&
+		    vd_same((*draft)->summary, summary))
+			return *draft;
+	}
+
+	struct vd_finding *finding = vd_new(struct vd_finding);
+
+	finding->cause = v->cause;
+	finding->id = vd_copy(vd_cause(v->cause)->id);
+	finding->severity = severity;
+	finding->certainty = certainty;
+	finding->summary = vd_copy(summary);
+	if (v->machine)
+		vd_strings_add(&finding->nodes, v->machine->name);
+	*vd_push(&v->tally->drafts) = finding;
+	return finding;
+}
+
+struct vd_finding *vd_found_as(struct vd_verdict *v, enum vd_severity severity,
+			       enum vd_certainty certainty, const char *subject, const char *format,
+			       ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vd_autofree char *summary = vd_format_list(format, arguments);
+	va_end(arguments);
+
+	struct vd_finding *finding = draft_for(v, severity, certainty, summary);
+
+	vd_strings_add_once(&finding->subjects, subject);
+	return finding;
+}
+
+void vd_not_checked(struct vd_verdict *v, const char *format, ...)
+{
+	struct vd_result *result = v->tally->result;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vd_autofree char *reason = vd_format_list(format, arguments);
+	va_end(arguments);
+
+	vd_autofree char *key = vd_format("%d %s", v->cause, reason);
+	size_t at = result->not_checked.count;
+
+	if (!vd_map_get(&v->tally->gaps, key, &at)) {
+		vd_map_put(&v->tally->gaps, key, at);
+		*vd_push(&result->not_checked) = (struct vd_unchecked){
+			.id = vd_copy(vd_cause(v->cause)->id),
+			.reason = vd_steal(&reason),
+		};
+	}
+
+	struct vd_strings *nodes = &result->not_checked.at[at].nodes;
+
+	if (v->machine && !(nodes->count && vd_same(nodes->at[nodes->count - 1], v->machine->name)))
+		vd_strings_add(nodes, v->machine->name);
+	v->tally->accounts[v->cause].gap = true;
+}
+
+bool vd_no_evidence(struct vd_verdict *v, const char *format, ...)
+{
+	char **reason = &v->tally->accounts[v->cause].no_evidence;
+	va_list arguments;
+
+	va_start(arguments, format);
+	if (!*reason)
+		*reason = vd_format_list(format, arguments);
+	va_end(arguments);
+	return false;
+}
+
+/* Findings fold only if one fix is right for all: a command names ports, which nodes may not share.
+ */
+static char *sameness(const struct vd_finding *finding, const struct vd_machine *machine)
+{
+	struct vd_buffer key = { 0 };
+
+	vd_buffer_addf(&key, "%d %d %d %s", finding->cause, finding->severity, finding->certainty,
+		       finding->summary);
+	vd_for_each(subject, &finding->subjects)
+		vd_buffer_addf(&key, "\n%s",
+			       machine && vd_same(*subject, machine->name) ? "" : *subject);
+	vd_for_each(fix, &finding->fix)
+		vd_buffer_addf(&key, "\n%s\n%s", vd_or(fix->command, vd_or(fix->text, "")),
+			       vd_or(fix->undo, ""));
+	return vd_buffer_take(&key);
+}
+
+static void keep_larger(struct vd_real *kept, struct vd_real other)
+{
+	if (other.known && (!kept->known || other.value > kept->value))
+		*kept = other;
+}
+
+static void fold(struct vd_finding *into, const struct vd_finding *other)
+{
+	vd_for_each(node, &other->nodes)
+		vd_strings_add_once(&into->nodes, *node);
+	vd_for_each(subject, &other->subjects)
+		vd_strings_add_once(&into->subjects, *subject);
+	vd_for_each(nic, &other->nics)
+		vd_strings_add_once(&into->nics, *nic);
+	vd_for_each(line, &other->evidence) {
+		if (into->nodes.count <= MOST_NODES_CITED)
+			vd_strings_add_once(&into->evidence, *line);
+	}
+	keep_larger(&into->loss_share, other->loss_share);
+	keep_larger(&into->loss_gbytes_s, other->loss_gbytes_s);
+}
+
+static void file_drafts(struct vd_verdict *v)
+{
+	struct vd_findings *findings = &v->tally->result->findings;
+
+	vd_for_each(draft, &v->tally->drafts) {
+		vd_autofree char *key = sameness(*draft, v->machine);
+		size_t at;
+
+		if (vd_map_get(&v->tally->findings, key, &at)) {
+			fold(&findings->at[at], *draft);
+			vd_finding_free(*draft);
+		} else {
+			vd_map_put(&v->tally->findings, key, findings->count);
+			*vd_push(findings) = **draft;
+			free(*draft);
+		}
+		v->tally->accounts[v->cause].judged = true;
+	}
+	v->tally->drafts.count = 0;
+}
+
+static void run_rule(const struct vd_rule *rule, struct vd_verdict *v)
+{
+	struct account *account = &v->tally->accounts[rule->cause];
+
+	account->asked = true;
+	v->cause = rule->cause;
+	v->machine = NULL;
+	if (rule->whole) {
+		account->judged |= rule->whole(v->evidence, v);
+		file_drafts(v);
+		return;
+	}
+	vd_for_each(machine, &v->evidence->machines) {
+		v->machine = machine;
+		account->judged |= rule->each(machine, v);
+		file_drafts(v);
+	}
+}
+
+static void run_table(const struct vd_rule *rules, struct vd_verdict *v)
+{
+	for (const struct vd_rule *rule = rules; rule->cause || rule->more; rule++) {
+		if (rule->more)
+			run_table(rule->more, v);
+		else
+			run_rule(rule, v);
+	}
+}
+
+static void close_accounts(struct vd_verdict *v)
+{
+	struct vd_result *result = v->tally->result;
+
+	v->machine = NULL;
+	for (v->cause = VD_NO_CAUSE + 1; v->cause < VD_CAUSE_COUNT; v->cause++) {
+		struct account *account = &v->tally->accounts[v->cause];
+		vd_autofree char *no_evidence = account->no_evidence;
+
+		if (!account->asked || account->gap)
+			continue;
+		if (!account->judged)
+			vd_not_checked(v, "%s", vd_or(no_evidence, "no evidence was given"));
+		else if (!vd_result_find(result, v->cause))
+			vd_strings_add(&result->passed, vd_cause(v->cause)->id);
+	}
+}
+
+struct vd_result *vd_diagnose(const struct vd_evidence *evidence, unsigned families)
+{
+	struct vd_result *result = vd_new(struct vd_result);
+	struct vd_tally tally = { .result = result };
+	struct vd_verdict verdict = { .evidence = evidence,
+				      .views = &result->views,
+				      .earlier = &result->findings,
+				      .tally = &tally };
+
+	result->evidence = evidence;
+	vd_views_make(&result->views, evidence);
+	for (size_t i = 0; i < VD_COUNT(tables); i++) {
+		if (families & tables[i].family)
+			run_table(tables[i].rules, &verdict);
+	}
+	close_accounts(&verdict);
+	vd_findings_rank(&result->findings, evidence);
+	free(tally.drafts.at);
+	vd_map_clear(&tally.findings);
+	vd_map_clear(&tally.gaps);
+	return result;
+}

@@ -1,0 +1,26 @@
+#include "diag/views.h"
+
+static const struct vd_field views_fields[] = {
+	VD_POINTER(struct vd_views, pci, vd_pci_view_type, .flat = true),
+	VD_POINTER(struct vd_views, topo, vd_topo_view_type, .flat = true),
+	VD_POINTER(struct vd_views, counters, vd_counters_view_type, .flat = true),
+	VD_POINTER(struct vd_views, rdma, vd_rdma_view_type, .flat = true),
+	VD_POINTER(struct vd_views, nccl, vd_nccl_view_type, .flat = true),
+	VD_POINTER(struct vd_views, sweep, vd_sweep_view_type, .flat = true),
+	VD_POINTER(struct vd_views, gpu, vd_gpu_view_type, .flat = true),
+	VD_POINTER(struct vd_views, fleet, vd_fleet_view_type, .flat = true),
+	{ 0 },
+};
+const struct vd_type vd_views_type = VD_TYPE(struct vd_views, views_fields);
+
+void vd_views_make(struct vd_views *views, const struct vd_evidence *evidence)
+{
+	views->pci = vd_pci_view_new(evidence, views);
+	views->topo = vd_topo_view_new(evidence, views);
+	views->counters = vd_counters_view_new(evidence, views);
+	views->rdma = vd_rdma_view_new(evidence, views);
+	views->nccl = vd_nccl_view_new(evidence, views);
+	views->sweep = vd_sweep_view_new(evidence, views);
+	views->gpu = vd_gpu_view_new(evidence, views);
+	views->fleet = vd_fleet_view_new(evidence, views);
+}

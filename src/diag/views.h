@@ -1,0 +1,32 @@
+/*
+ * What follows from the evidence without judging it: paths, predictions, rates. Rules and reports
+ * share these, and the keys of each stand at the top of the JSON result. They are never read back.
+ */
+#ifndef VD_DIAG_VIEWS_H
+#define VD_DIAG_VIEWS_H
+
+#include "diag/counters_view.h"
+#include "diag/fleet_view.h"
+#include "diag/gpu_view.h"
+#include "diag/nccl_view.h"
+#include "diag/pci_view.h"
+#include "diag/rdma_view.h"
+#include "diag/sweep_view.h"
+#include "diag/topo_view.h"
+
+/* Made in this order, so each may use those above it. A view may point into the evidence. */
+struct vd_views {
+	struct vd_pci_view *pci;
+	struct vd_topo_view *topo;
+	struct vd_counters_view *counters;
+	struct vd_rdma_view *rdma;
+	struct vd_nccl_view *nccl;
+	struct vd_sweep_view *sweep;
+	struct vd_gpu_view *gpu;
+	struct vd_fleet_view *fleet;
+};
+extern const struct vd_type vd_views_type;
+
+void vd_views_make(struct vd_views *views, const struct vd_evidence *evidence);
+
+#endif

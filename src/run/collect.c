@@ -1,0 +1,42 @@
+#include "run/collect.h"
+
+#include "base/file.h"
+
+#include <sys/utsname.h>
+
+const char *vd_collect_root(void)
+{
+	return vd_or(getenv("VMDIAG_ROOT"), "");
+}
+
+void vd_collect(struct vd_machine *machine, unsigned what)
+{
+	const char *root = vd_collect_root();
+	struct vd_error err = { 0 };
+
+	if ((what & VD_COLLECT_NODE) && !machine->node)
+		machine->node = vd_node_collect(root, &err);
+	if ((what & VD_COLLECT_PCI) && !machine->pci)
+		machine->pci = vd_pci_collect(root, &err);
+	if ((what & VD_COLLECT_TOPO) && !machine->topo)
+		machine->topo = vd_topo_collect(root, &err);
+	if ((what & VD_COLLECT_PORTS) && !machine->ports)
+		machine->ports = vd_ports_collect(root, &err);
+	if ((what & VD_COLLECT_COUNTERS) && !machine->counters)
+		machine->counters = vd_counters_collect(root, &err);
+	if ((what & VD_COLLECT_GPU) && !machine->gpu)
+		machine->gpu = vd_gpu_collect(root, &err);
+}
+
+struct vd_machine *vd_collect_here(struct vd_evidence *evidence, unsigned what)
+{
+	vd_autofree char *name = vd_attr("%s/proc/sys/kernel/hostname", vd_collect_root());
+	struct utsname system = { 0 };
+
+	uname(&system);
+
+	struct vd_machine *machine = vd_machine_get(evidence, vd_or(name, system.nodename));
+
+	vd_collect(machine, what);
+	return machine;
+}

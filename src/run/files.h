@@ -1,0 +1,17 @@
+/* Reading the files that a user names into evidence. */
+#ifndef VD_RUN_FILES_H
+#define VD_RUN_FILES_H
+
+#include "run/kinds.h"
+
+/*
+ * Reads a file, the files of a folder, or standard input for "-", and lists each among the inputs.
+ * With `strict`, a file that gives nothing is an error; without, it is set aside with the reason,
+ * and only one that cannot be opened is an error.
+ */
+int vd_files_read(struct vd_evidence *evidence, const char *path, struct vd_marks marks,
+		  bool strict, struct vd_error *err);
+int vd_files_read_all(struct vd_evidence *evidence, const struct vd_strings *paths,
+		      struct vd_marks marks, bool strict, struct vd_error *err);
+
+#endif

@@ -1,0 +1,13 @@
+/* What a worker can be asked to do, a table of verbs for each job. */
+#ifndef VD_RUN_JOBS_H
+#define VD_RUN_JOBS_H
+
+#include "cluster/worker.h"
+
+extern const struct vd_verb vd_capture_verbs[];
+extern const struct vd_verb vd_counters_verbs[];
+extern const struct vd_verb vd_rdma_verbs[];
+extern const struct vd_verb vd_nccl_verbs[];
+extern const struct vd_verb vd_gpu_verbs[];
+
+#endif

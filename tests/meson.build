@@ -1,0 +1,22 @@
+fs = import('fs')
+list = ['sh', '-c', 'ls $0 2>/dev/null; true']
+if get_option('tools') or get_option('unit_tests')
+  subdir('doubles')
+endif
+if get_option('tools')
+  foreach source : run_command(list, 'tools/*.c', check: true).stdout().split()
+    executable(fs.stem(source), source, dependencies: core)
+  endforeach
+endif
+if get_option('unit_tests')
+  cmocka = dependency('cmocka')
+  paths = ['-DTESTS_FOLDER="@0@"'.format(meson.current_source_dir()),
+    '-DDOUBLES_FOLDER="@0@"'.format(meson.current_build_dir() / 'doubles')]
+  support = static_library('support', run_command(list, 'support/*.c', check: true).stdout().split(),
+    c_args: paths, dependencies: [core, cmocka])
+  foreach source : run_command(list, 'unit/test_*.c', check: true).stdout().split()
+    test(fs.stem(source), executable(fs.stem(source), source, c_args: paths, link_with: support,
+        link_depends: doubles, dependencies: [core, cmocka]),
+      protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 120)
+  endforeach
+endif
