@@ -1,8 +1,128 @@
-/* PLACEHOLDER */
 #include "rdma/run.h"
 
-static const struct vd_field fields[] = {
-	VD_FIELD(struct vd_rdma_run, source),
+const char *const vd_operation_names[] = { "", "write", "read", "send", "write-imm", NULL };
+const char *const vd_memory_kind_names[] = { "", "host", "gpu", NULL };
+const char *const vd_registration_names[] = { "", "dmabuf", "peermem", NULL };
+const char *const vd_concurrency_names[] = { "", "one-at-a-time", "all-at-once", NULL };
+const char *const vd_fault_kind_names[] = {
+	"",	   "port-down", "device",   "gid",     "memlock",    "gpu-memory", "setup",
+	"no-path", "path-mtu",	"transfer", "stalled", "wrong-data", "node-lost",  NULL,
+};
+
+static const struct vd_field load_fields[] = {
+	VD_ENUM(struct vd_rdma_load, operation, vd_operation_names),
+	VD_FIELD(struct vd_rdma_load, size_bytes),
+	VD_FIELD(struct vd_rdma_load, qps),
+	VD_FIELD(struct vd_rdma_load, depth),
+	VD_FIELD(struct vd_rdma_load, working_set_bytes),
+	VD_FIELD(struct vd_rdma_load, seconds),
+	VD_ENUM(struct vd_rdma_load, source_memory, vd_memory_kind_names),
+	VD_ENUM(struct vd_rdma_load, target_memory, vd_memory_kind_names),
+	VD_ENUM(struct vd_rdma_load, registration, vd_registration_names),
+	VD_FIELD(struct vd_rdma_load, relaxed_ordering),
+	VD_FIELD(struct vd_rdma_load, mtu_bytes),
+	VD_FIELD(struct vd_rdma_load, traffic_class),
+	VD_FIELD(struct vd_rdma_load, service_level),
+	VD_FIELD(struct vd_rdma_load, ack_timeout),
+	VD_FIELD(struct vd_rdma_load, rdma_cm),
+	VD_FIELD(struct vd_rdma_load, like_nccl),
+	VD_FIELD(struct vd_rdma_load, latency),
 	{ 0 },
 };
-const struct vd_type vd_rdma_run_type = VD_TYPE(struct vd_rdma_run, fields);
+const struct vd_type vd_rdma_load_type = VD_TYPE(struct vd_rdma_load, load_fields);
+
+static const struct vd_field fault_fields[] = {
+	VD_ENUM(struct vd_fault, kind, vd_fault_kind_names),
+	VD_FIELD(struct vd_fault, node),
+	VD_FIELD(struct vd_fault, nic),
+	VD_FIELD(struct vd_fault, text),
+	VD_FIELD(struct vd_fault, status),
+	VD_FIELD(struct vd_fault, passed_bytes),
+	{ 0 },
+};
+const struct vd_type vd_fault_type = VD_TYPE(struct vd_fault, fault_fields);
+
+static const struct vd_field end_fields[] = {
+	VD_FIELD(struct vd_flow_end, node),
+	VD_FIELD(struct vd_flow_end, nic),
+	VD_FIELD(struct vd_flow_end, gid_index),
+	VD_FIELD(struct vd_flow_end, gid),
+	VD_FIELD(struct vd_flow_end, roce_v1),
+	VD_FIELD(struct vd_flow_end, subnet),
+	VD_FIELD(struct vd_flow_end, active_mtu_bytes),
+	VD_FIELD(struct vd_flow_end, gpu),
+	VD_FIELD(struct vd_flow_end, gpu_by_hand),
+	VD_ENUM(struct vd_flow_end, registration, vd_registration_names),
+	VD_FIELD(struct vd_flow_end, cpus),
+	{ 0 },
+};
+const struct vd_type vd_flow_end_type = VD_TYPE(struct vd_flow_end, end_fields);
+
+static const struct vd_field latency_fields[] = {
+	VD_FIELD(struct vd_latency, samples), VD_FIELD(struct vd_latency, min_us),
+	VD_FIELD(struct vd_latency, p50_us),  VD_FIELD(struct vd_latency, p90_us),
+	VD_FIELD(struct vd_latency, p99_us),  VD_FIELD(struct vd_latency, p999_us),
+	VD_FIELD(struct vd_latency, max_us),  { 0 },
+};
+const struct vd_type vd_latency_type = VD_TYPE(struct vd_latency, latency_fields);
+
+static const struct vd_field flow_fields[] = {
+	VD_STRUCT(struct vd_flow, from, vd_flow_end_type),
+	VD_STRUCT(struct vd_flow, to, vd_flow_end_type),
+	VD_FIELD(struct vd_flow, gbps),
+	VD_FIELD(struct vd_flow, half_of_sum),
+	VD_FIELD(struct vd_flow, interval_gbps),
+	VD_FIELD(struct vd_flow, longest_gap_s),
+	VD_FIELD(struct vd_flow, mtu_bytes),
+	VD_FIELD(struct vd_flow, ethernet),
+	VD_FIELD(struct vd_flow, crosses_rails),
+	VD_FIELD(struct vd_flow, verified_bytes),
+	VD_POINTER(struct vd_flow, latency, vd_latency_type),
+	VD_STRUCT(struct vd_flow, fault, vd_fault_type),
+	{ 0 },
+};
+const struct vd_type vd_flow_type = VD_TYPE(struct vd_flow, flow_fields);
+
+static const struct vd_field left_out_fields[] = {
+	VD_FIELD(struct vd_left_out, node),
+	VD_FIELD(struct vd_left_out, nic),
+	VD_FIELD(struct vd_left_out, reason),
+	VD_ENUM(struct vd_left_out, fault, vd_fault_kind_names),
+	{ 0 },
+};
+const struct vd_type vd_left_out_type = VD_TYPE(struct vd_left_out, left_out_fields);
+
+static const struct vd_field run_fields[] = {
+	VD_FIELD(struct vd_rdma_run, tool),
+	VD_FIELD(struct vd_rdma_run, file),
+	VD_FIELD(struct vd_rdma_run, line),
+	VD_FIELD(struct vd_rdma_run, step),
+	VD_FIELD(struct vd_rdma_run, follow_up),
+	VD_STRUCT(struct vd_rdma_run, load, vd_rdma_load_type),
+	VD_FIELD(struct vd_rdma_run, both_directions),
+	VD_ENUM(struct vd_rdma_run, concurrency, vd_concurrency_names),
+	VD_FIELD(struct vd_rdma_run, ring),
+	VD_FIELD(struct vd_rdma_run, software),
+	VD_FIELD(struct vd_rdma_run, cpu_busy_share),
+	VD_LIST(struct vd_rdma_run, flows, vd_flow_type),
+	VD_LIST(struct vd_rdma_run, left_out, vd_left_out_type),
+	{ 0 },
+};
+const struct vd_type vd_rdma_run_type = VD_TYPE(struct vd_rdma_run, run_fields);
+
+void vd_fault_set(struct vd_fault *fault, enum vd_fault_kind kind, const char *format, ...)
+{
+	va_list arguments;
+
+	if (fault->kind)
+		return;
+	fault->kind = kind;
+	va_start(arguments, format);
+	fault->text = vd_format_list(format, arguments);
+	va_end(arguments);
+}
+
+bool vd_flow_measured(const struct vd_flow *flow)
+{
+	return flow->gbps.known && !flow->fault.kind;
+}
