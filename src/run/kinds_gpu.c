@@ -1,6 +1,56 @@
-/* PLACEHOLDER */
 #include "run/kinds.h"
 
+#include "gpu/kernel_log.h"
+#include "gpu/smi.h"
+
+static int note_if_cut(int status, struct vd_reading *reading)
+{
+	const char *cut_short = reading->machine->gpu->cut_short;
+
+	if (!status && cut_short)
+		vd_set(&reading->input->note, cut_short);
+	return status;
+}
+
+static int read_smi(const struct vd_text *text, struct vd_reading *reading, struct vd_error *err)
+{
+	return note_if_cut(vd_smi_read(text, vd_ensure(reading->machine->gpu), err), reading);
+}
+
+static int read_smi_xml(const struct vd_text *text, struct vd_reading *reading,
+			struct vd_error *err)
+{
+	return note_if_cut(vd_smi_xml_read(text, vd_ensure(reading->machine->gpu), err), reading);
+}
+
+static int read_smi_nvlink(const struct vd_text *text, struct vd_reading *reading,
+			   struct vd_error *err)
+{
+	return vd_smi_nvlink_read(text, vd_ensure(reading->machine->gpu), err);
+}
+
+static int read_dcgm(const struct vd_text *text, struct vd_reading *reading, struct vd_error *err)
+{
+	struct vd_gpu_facts *facts = vd_ensure(reading->machine->gpu);
+
+	vd_dcgm_result_free(facts->dcgm);
+	facts->dcgm = vd_dcgm_read(text, err);
+	return facts->dcgm ? 0 : -1;
+}
+
+static int read_kernel_log(const struct vd_text *text, struct vd_reading *reading,
+			   struct vd_error *err)
+{
+	(void)err;
+	vd_kernel_log_read(text, vd_ensure(reading->machine->gpu));
+	return 0;
+}
+
 const struct vd_kind vd_gpu_kinds[] = {
+	{ "nvidia-smi", vd_smi_xml_recognise, read_smi_xml },
+	{ "nvidia-smi", vd_smi_recognise, read_smi },
+	{ "nvidia-smi", vd_smi_nvlink_recognise, read_smi_nvlink },
+	{ "dcgm", vd_dcgm_recognise, read_dcgm },
+	{ "dmesg", vd_kernel_log_recognise, read_kernel_log },
 	{ 0 },
 };

@@ -1,0 +1,51 @@
+#include "gpu/copies.h"
+
+static const struct vd_field options_fields[] = {
+	VD_FIELD(struct vd_gpu_copy_options, size_bytes),
+	VD_FIELD(struct vd_gpu_copy_options, gpus),
+	VD_FIELD(struct vd_gpu_copy_options, cuda_lib),
+	{ 0 },
+};
+const struct vd_type vd_gpu_copy_options_type = VD_TYPE(struct vd_gpu_copy_options, options_fields);
+
+static const struct vd_field rates_fields[] = {
+	VD_FIELD(struct vd_gpu_host_rates, to_gpu_gbytes_s),
+	VD_FIELD(struct vd_gpu_host_rates, from_gpu_gbytes_s),
+	{ 0 },
+};
+static const struct vd_type rates_type = VD_TYPE(struct vd_gpu_host_rates, rates_fields);
+
+static const struct vd_field copy_fields[] = {
+	VD_FIELD(struct vd_gpu_copy, busid),
+	VD_FIELD(struct vd_gpu_copy, ordinal),
+	VD_FIELD(struct vd_gpu_copy, memory_near),
+	VD_STRUCT(struct vd_gpu_copy, alone, rates_type),
+	VD_STRUCT(struct vd_gpu_copy, both_ways, rates_type),
+	VD_STRUCT(struct vd_gpu_copy, together, rates_type),
+	VD_FIELD(struct vd_gpu_copy, memory_gbytes_s),
+	VD_FIELD(struct vd_gpu_copy, memory_peak_gbytes_s),
+	VD_FIELD(struct vd_gpu_copy, intact),
+	VD_FIELD(struct vd_gpu_copy, error),
+	{ 0 },
+};
+static const struct vd_type copy_type = VD_TYPE(struct vd_gpu_copy, copy_fields);
+
+static const struct vd_field peer_fields[] = {
+	VD_FIELD(struct vd_gpu_peer_copy, from),
+	VD_FIELD(struct vd_gpu_peer_copy, to),
+	VD_FIELD(struct vd_gpu_peer_copy, direct),
+	VD_FIELD(struct vd_gpu_peer_copy, gbytes_s),
+	VD_FIELD(struct vd_gpu_peer_copy, intact),
+	VD_FIELD(struct vd_gpu_peer_copy, error),
+	{ 0 },
+};
+static const struct vd_type peer_type = VD_TYPE(struct vd_gpu_peer_copy, peer_fields);
+
+static const struct vd_field copies_fields[] = {
+	VD_FIELD(struct vd_gpu_copies, size_bytes),
+	VD_FIELD(struct vd_gpu_copies, cuda_runtime),
+	VD_LIST(struct vd_gpu_copies, gpus, copy_type),
+	VD_LIST(struct vd_gpu_copies, peers, peer_type),
+	{ 0 },
+};
+const struct vd_type vd_gpu_copies_type = VD_TYPE(struct vd_gpu_copies, copies_fields);

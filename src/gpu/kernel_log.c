@@ -1,0 +1,337 @@
+#include "gpu/kernel_log.h"
+
+#include "base/busid.h"
+#include "base/clock.h"
+#include "base/map.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define XID_FELL_OFF_THE_BUS 79
+/* Bounds on what one log can add, so that time stays linear. */
+#define MAX_XID_KINDS 1024
+#define MAX_FAULTING_DEVICES 256
+#define MAX_MESSAGE_BYTES 240
+/* The kernel's largest buffer is 32 MiB; a storm of messages must not keep a reader for ever. */
+#define MAX_LOG_BYTES ((size_t)64 << 20)
+#define KMSG_RECORD_BYTES 8192
+/* A file is a kernel log if this many of its lines are stamped like one. */
+#define STAMPED_LINES 3
+
+struct reader {
+	struct vd_gpu_facts *facts;
+	struct vd_map drivers; /* bus id -> position in driver_names */
+	struct vd_strings driver_names;
+	struct vd_real age_s; /* of the line at hand */
+};
+
+static void set_message(char **slot, const char *text)
+{
+	vd_autofree char *copy = vd_copy_n(text, MAX_MESSAGE_BYTES);
+
+	vd_set(slot, vd_trim(copy));
+}
+
+/* The driver leaves out the function, and some kernels write 0x before bus and device. */
+static bool scan_address(const char *text, struct vd_short_text *busid)
+{
+	char plain[sizeof(busid->text)];
+	size_t length = 0;
+	struct vd_busid id;
+
+	if (!text)
+		return false;
+	text += vd_starts(text, "PCI:") ? strlen("PCI:") : 0;
+	for (; length + sizeof(".0") < sizeof(plain); text++) {
+		text += vd_starts(text, "0x") ? 2 : 0;
+		if (!isxdigit((unsigned char)*text) && *text != ':' && *text != '.')
+			break;
+		plain[length++] = *text;
+	}
+	while (length && plain[length - 1] == ':')
+		length--;
+	snprintf(plain + length, sizeof(".0"), "%s", memchr(plain, '.', length) ? "" : ".0");
+	if (!vd_busid_scan(plain, &id))
+		return false;
+	*busid = vd_busid_text(id);
+	return true;
+}
+
+static struct vd_gpu_xid *get_xid(struct vd_gpu_facts *facts, const char *busid, int code)
+{
+	vd_for_each(xid, &facts->xids) {
+		if (xid->code == code && vd_same(xid->busid, busid))
+			return xid;
+	}
+	if (facts->xids.count >= MAX_XID_KINDS)
+		return NULL;
+
+	struct vd_gpu_xid *xid = vd_push(&facts->xids);
+
+	xid->busid = vd_copy(busid);
+	xid->code = code;
+	return xid;
+}
+
+/* NVRM: Xid (PCI:0000:43:00): 48, pid=1, ...; under MIG, (PCI:0000:43:00 GPU-I:05). */
+static void read_xid(struct reader *reader, const char *message)
+{
+	const char *number = vd_after(message, "):");
+	struct vd_short_text busid;
+	char *end;
+
+	if (!number || !scan_address(vd_after(message, "("), &busid))
+		return;
+
+	long code = strtol(number, &end, 10);
+
+	/* Without the comma the line was cut, and a 7 may have been 79. */
+	if (code <= 0 || code > SHRT_MAX || *end != ',')
+		return;
+
+	struct vd_gpu_xid *xid = get_xid(reader->facts, busid.text, (int)code);
+
+	if (!xid)
+		return;
+	xid->count++;
+	xid->age_s = reader->age_s;
+	set_message(&xid->message, message);
+}
+
+/* Follows Xid 79, or stands alone where the driver could not even report that. */
+static void read_fallen(struct reader *reader, const char *message)
+{
+	const char *at = vd_after(message, "GPU at ");
+	struct vd_short_text busid;
+
+	if (!scan_address(at ? at : vd_after(message, "GPU "), &busid))
+		return;
+
+	struct vd_gpu_xid *xid = get_xid(reader->facts, busid.text, XID_FELL_OFF_THE_BUS);
+
+	if (xid && !xid->count) {
+		xid->count = 1;
+		xid->age_s = reader->age_s;
+		set_message(&xid->message, message);
+	}
+}
+
+static struct vd_gpu_info *gpu_at(struct reader *reader, const char *text)
+{
+	struct vd_short_text busid;
+
+	if (!scan_address(text, &busid) || reader->facts->gpus.count >= VD_GPU_MAX_COUNT)
+		return NULL;
+	return vd_gpu_get(reader->facts, busid.text);
+}
+
+static void read_driver_line(struct reader *reader, const char *message)
+{
+	if (vd_has(message, "Xid (")) {
+		read_xid(reader, message);
+	} else if (vd_has(message, "has fallen off the bus")) {
+		read_fallen(reader, message);
+	} else if (vd_has(message, "BAR") && vd_has(message, " is 0M @ 0x0")) {
+		struct vd_gpu_info *gpu = gpu_at(reader, vd_after(message, "("));
+
+		if (gpu && !gpu->bar_unassigned)
+			set_message(&gpu->bar_unassigned, message);
+	} else if (vd_has(message, "loading NVIDIA")) {
+		vd_gpu_read_driver_banner(message, reader->facts);
+	}
+}
+
+/* A driver's lines start "mlx5_core 0000:19:00.0". Gives the address, and notes who drives it. */
+static bool read_device_prefix(struct reader *reader, const char *line, struct vd_short_text *busid)
+{
+	const size_t domain = strlen(" 0000");
+
+	for (const char *colon = strchr(line, ':'); colon; colon = strchr(colon + 1, ':')) {
+		struct vd_busid id;
+
+		if ((size_t)(colon - line) <= domain)
+			continue;
+
+		const char *end = colon - domain, *start = end;
+
+		if (*end != ' ' || !vd_busid_scan(end + 1, &id))
+			continue;
+		while (start > line && start[-1] != ' ' && start[-1] != ']')
+			start--;
+
+		vd_autofree char *driver = vd_copy_n(start, VD_MIN((size_t)(end - start), 32));
+		bool leads = start == line || (start - line >= 2 && strchr("]:", start[-2]));
+
+		*busid = vd_busid_text(id);
+		if (leads && !vd_same(driver, "pci") && !vd_same(driver, "GPU")) {
+			vd_map_put(&reader->drivers, busid->text, reader->driver_names.count);
+			vd_strings_add(&reader->driver_names, driver);
+		}
+		return true;
+	}
+	return false;
+}
+
+static void add_fault(struct reader *reader, const char *busid, const char *address_text,
+		      const char *message)
+{
+	struct vd_gpu_facts *facts = reader->facts;
+	char *end;
+
+	if (!address_text || facts->iommu_faults.count >= MAX_FAULTING_DEVICES)
+		return;
+
+	uint64_t address = strtoull(address_text, &end, 16);
+
+	if (end == address_text)
+		return;
+
+	struct vd_iommu_fault *fault =
+		vd_list_get(&vd_iommu_fault_type, &facts->iommu_faults, busid);
+
+	fault->count++;
+	fault->age_s = reader->age_s;
+	if (address >= fault->address) {
+		fault->address = address;
+		set_message(&fault->message, message);
+	}
+}
+
+static void read_line(struct reader *reader, const char *line)
+{
+	const char *driver = strstr(line, "NVRM: ");
+	const char *intel = strstr(line, "DMAR:");
+	const char *amd = strstr(line, "IO_PAGE_FAULT");
+	struct vd_short_text busid;
+	bool has_device = !driver && !intel && read_device_prefix(reader, line, &busid);
+
+	if (driver)
+		read_driver_line(reader, driver);
+	else if (intel && scan_address(vd_after(intel, "Request device ["), &busid))
+		add_fault(reader, busid.text, vd_after(intel, "fault addr "), intel);
+	else if (amd && (scan_address(vd_after(amd, "device="), &busid) || has_device))
+		add_fault(reader, busid.text, vd_after(amd, "address="),
+			  strstr(line, "AMD-Vi") ? strstr(line, "AMD-Vi") : amd);
+}
+
+static void finish(struct reader *reader)
+{
+	vd_for_each(fault, &reader->facts->iommu_faults) {
+		size_t at;
+
+		if (vd_map_get(&reader->drivers, fault->busid, &at))
+			vd_set(&fault->driver, reader->driver_names.at[at]);
+	}
+	reader->facts->kernel_log_read = true;
+	vd_map_clear(&reader->drivers);
+	vd_strings_clear(&reader->driver_names);
+}
+
+/* "[   12.345678] ", dmesg -T's "[Tue Mar 10 09:41:17 2026] ", or the journal's " kernel: ". */
+static bool is_stamped(const char *line)
+{
+	const char *at = vd_skip_space(line);
+	int used = 0;
+
+	if (vd_has(line, " kernel: "))
+		return true;
+	sscanf(at, "[ %*9[0-9].%*6[0-9]]%*1[ ]%n", &used);
+	if (!used)
+		sscanf(at, "[%*3[A-Za-z] %*3[A-Za-z] %*2[0-9] %*8[0-9:] %*4[0-9]]%*1[ ]%n", &used);
+	return used > 0;
+}
+
+bool vd_kernel_log_recognise(const struct vd_text *text)
+{
+	static const char *const marks[] = { "NVRM: ", "DMAR: [DMA", "DMAR:[DMA", "IO_PAGE_FAULT",
+					     "] Linux version " };
+	vd_autolines struct vd_lines lines = vd_lines_of(text);
+	int stamped = 0;
+
+	for (size_t i = 0; i < VD_COUNT(marks); i++) {
+		if (vd_has(text->bytes, marks[i]))
+			return true;
+	}
+	/* Other programs stamp their lines too, so most lines at the top must be the kernel's. */
+	while (vd_lines_next(&lines) && lines.number <= text->lines_before + 2 * STAMPED_LINES)
+		stamped += is_stamped(lines.line);
+	return stamped >= STAMPED_LINES;
+}
+
+void vd_kernel_log_read(const struct vd_text *text, struct vd_gpu_facts *facts)
+{
+	vd_autolines struct vd_lines lines = vd_lines_of(text);
+	struct reader reader = { .facts = facts };
+
+	while (vd_lines_next(&lines))
+		read_line(&reader, lines.line);
+	finish(&reader);
+}
+
+/* A record is "priority,sequence,microseconds,flags;message", and lines of details after it. */
+static void read_records(const char *records, struct vd_gpu_facts *facts)
+{
+	struct vd_text text = vd_text_of("/dev/kmsg", records);
+	vd_autolines struct vd_lines lines = vd_lines_of(&text);
+	struct reader reader = { .facts = facts };
+	double now_s = vd_now_s();
+
+	while (vd_lines_next(&lines)) {
+		const char *stamp = vd_after(vd_after(lines.line, ","), ",");
+		const char *message = vd_after(stamp, ";");
+
+		if (!message || lines.line[0] == ' ')
+			continue;
+		reader.age_s = vd_real(VD_MAX(0, now_s - (double)strtoull(stamp, NULL, 10) / 1e6));
+		read_line(&reader, message);
+	}
+	finish(&reader);
+}
+
+void vd_kernel_log_collect(const char *root, struct vd_gpu_facts *facts)
+{
+	vd_autofree char *path = vd_format("%s/dev/kmsg", root);
+	vd_autoclose int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	vd_autobuffer struct vd_buffer records = { 0 };
+	char record[KMSG_RECORD_BYTES];
+
+	if (fd < 0) {
+		facts->kernel_log_error = vd_format(
+			"cannot open /dev/kmsg: %m; %s",
+			errno == ENOENT ? "give the container this device" : "run as root");
+		return;
+	}
+	while (records.size_bytes < MAX_LOG_BYTES) {
+		ssize_t size = read(fd, record, sizeof(record));
+
+		/* EPIPE: the ring overtook this reader, and the next read gives the oldest left. */
+		if (size > 0)
+			vd_buffer_add(&records, record, (size_t)size);
+		else if (size == 0 || (errno != EPIPE && errno != EINTR))
+			break;
+	}
+	if (records.size_bytes)
+		read_records(records.bytes, facts);
+	else
+		facts->kernel_log_error = vd_copy("/dev/kmsg gives nothing here");
+}
+
+void vd_kernel_log_forget(struct vd_gpu_facts *facts, double older_than_s)
+{
+	for (size_t i = facts->xids.count; i-- > 0;) {
+		if (facts->xids.at[i].age_s.value > older_than_s) {
+			vd_struct_clear(&vd_gpu_xid_type, &facts->xids.at[i]);
+			vd_remove(&facts->xids, i);
+		}
+	}
+	for (size_t i = facts->iommu_faults.count; i-- > 0;) {
+		if (facts->iommu_faults.at[i].age_s.value > older_than_s) {
+			vd_struct_clear(&vd_iommu_fault_type, &facts->iommu_faults.at[i]);
+			vd_remove(&facts->iommu_faults, i);
+		}
+	}
+}
