@@ -1,0 +1,43 @@
+/* Which settings a sweep tries, and which launches come next. Nothing here launches anything. */
+#ifndef VD_RUN_SWEEP_PLAN_H
+#define VD_RUN_SWEEP_PLAN_H
+
+#include "diag/sweep_judge.h"
+
+#define VD_SWEEP_DEFAULT_REPEATS 15
+
+/* Makes a zeroed sweep an all-reduce of the baseline alone, which is launched `repeats` times. */
+void vd_sweep_init(struct vd_sweep *sweep, unsigned repeats, uint64_t seed);
+/* From min_bytes, times factor, up to max_bytes. */
+int vd_sweep_set_sizes(struct vd_sweep *sweep, uint64_t min_bytes, uint64_t max_bytes,
+		       unsigned factor, struct vd_error *err);
+
+/*
+ * Adds the default settings, less those that `baseline` has already. With `brief`, only the two
+ * that most often expose a fault, for a sweep with little time.
+ */
+void vd_sweep_add_defaults(struct vd_sweep *sweep, const struct vd_settings *baseline, bool brief);
+/*
+ * Each of `specs` is NAME=A,B, where "\," is a comma within a value and an empty value unsets. Adds
+ * a setting for each value or, with `grid`, for each combination. No specs gives the default grid.
+ */
+int vd_sweep_add_varied(struct vd_sweep *sweep, const struct vd_strings *specs, bool grid,
+			struct vd_error *err);
+
+struct vd_sweep_launch {
+	unsigned setting;
+	unsigned round;
+};
+
+struct vd_sweep_launches VD_ARRAY_OF(struct vd_sweep_launch);
+
+/*
+ * The launches up to the next decision, in order; none when the sweep is over. It follows from the
+ * runs alone, so ask again at any time. When its turn comes, it adds the winners' combination.
+ */
+void vd_sweep_next(struct vd_sweep *sweep, struct vd_sweep_launches *launches);
+
+/* How many launches are left if every open setting is decided at its next look, and at most. */
+void vd_sweep_launches_left(const struct vd_sweep *sweep, size_t *likely, size_t *most);
+
+#endif
