@@ -3,7 +3,7 @@
 #define VD_DIAG_PCI_VIEW_H
 
 #include "base/schema.h"
-#include "diag/evidence.h"
+#include "diag/pci_role.h"
 
 struct vd_pci_view {
 	char *pci_source;
