@@ -5,8 +5,9 @@ const char *const vd_memory_kind_names[] = { "", "host", "gpu", NULL };
 const char *const vd_registration_names[] = { "", "dmabuf", "peermem", NULL };
 const char *const vd_concurrency_names[] = { "", "one-at-a-time", "all-at-once", NULL };
 const char *const vd_fault_kind_names[] = {
-	"",	   "port-down", "device",   "gid",     "memlock",    "gpu-memory", "setup",
-	"no-path", "path-mtu",	"transfer", "stalled", "wrong-data", "node-lost",  NULL,
+	"",	      "port-down",	  "device",	"gid",	     "memlock",
+	"gpu-memory", "gpu-registration", "setup",	"no-path",   "path-mtu",
+	"transfer",   "stalled",	  "wrong-data", "node-lost", NULL,
 };
 
 static const struct vd_field load_fields[] = {
@@ -75,6 +76,7 @@ static const struct vd_field flow_fields[] = {
 	VD_FIELD(struct vd_flow, longest_gap_s),
 	VD_FIELD(struct vd_flow, mtu_bytes),
 	VD_FIELD(struct vd_flow, ethernet),
+	VD_FIELD(struct vd_flow, rail),
 	VD_FIELD(struct vd_flow, crosses_rails),
 	VD_FIELD(struct vd_flow, verified_bytes),
 	VD_POINTER(struct vd_flow, latency, vd_latency_type),
@@ -98,6 +100,7 @@ static const struct vd_field run_fields[] = {
 	VD_FIELD(struct vd_rdma_run, line),
 	VD_FIELD(struct vd_rdma_run, step),
 	VD_FIELD(struct vd_rdma_run, follow_up),
+	VD_FIELD(struct vd_rdma_run, search_round),
 	VD_STRUCT(struct vd_rdma_run, load, vd_rdma_load_type),
 	VD_FIELD(struct vd_rdma_run, both_directions),
 	VD_ENUM(struct vd_rdma_run, concurrency, vd_concurrency_names),

@@ -56,7 +56,8 @@ enum vd_fault_kind {
 	VD_FAULT_DEVICE, /* the device cannot be opened, or has no RC queue pairs */
 	VD_FAULT_GID, /* the chosen GID does not exist */
 	VD_FAULT_MEMLOCK,
-	VD_FAULT_GPU_MEMORY, /* it could not be allocated or registered */
+	VD_FAULT_GPU_MEMORY, /* CUDA is missing, or could not allocate or copy */
+	VD_FAULT_GPU_REGISTRATION, /* neither dma-buf nor peermem gave it to the NIC */
 	VD_FAULT_SETUP, /* any other call failed before traffic was sent */
 	VD_FAULT_NO_PATH, /* not even the smallest message arrived */
 	VD_FAULT_PATH_MTU, /* small messages arrived and full packets did not */
@@ -116,6 +117,7 @@ struct vd_flow {
 	struct vd_real longest_gap_s; /* between two completions */
 	struct vd_int mtu_bytes;
 	struct vd_bool ethernet;
+	struct vd_int rail; /* of its source; a rail has the same number on every node */
 	bool crosses_rails; /* its two ends are on different rails */
 	struct vd_int verified_bytes;
 	struct vd_latency *latency;
@@ -146,6 +148,7 @@ struct vd_rdma_run {
 	struct vd_int line;
 	char *step; /* of the ladder or the search; its counter intervals carry the same name */
 	bool follow_up; /* it only tests a suspicion, and stays out of the result's `flows` */
+	struct vd_int search_round; /* in the search for a culprit among many nodes, from 1 */
 	struct vd_rdma_load load;
 	struct vd_bool both_directions; /* each NIC sent and received at once */
 	enum vd_concurrency concurrency;

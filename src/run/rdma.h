@@ -24,6 +24,7 @@ struct vd_node_pairs VD_ARRAY_OF(struct vd_node_pair);
 struct vd_rdma_round {
 	const char *step; /* names the run and its counter intervals: use each name once */
 	bool follow_up; /* see struct vd_rdma_run */
+	unsigned search_round; /* likewise; 0 outside a search */
 	struct vd_rdma_load load; /* zero members get defaults, or NCCL's with like_nccl */
 	/* Pairs run at the same time. None means 0-1, 2-3... of the nodes that can take part. */
 	struct vd_node_pairs pairs;

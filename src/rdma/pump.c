@@ -1,0 +1,243 @@
+#include "rdma/pump.h"
+
+#include "base/memory.h"
+
+#include <errno.h>
+
+#define POLL_BATCH 32
+
+/* Larger chains would only make the meter coarser: the doorbell's cost is long since spread. */
+#define MAX_CHAIN_BYTES (1U << 20)
+
+/* With four chains in flight, three keep the NIC busy while the fourth is replaced. */
+#define CHAINS_IN_FLIGHT 4
+
+/*
+ * A lane queues at most this much work, so that a throttled rail still drains promptly at the
+ * end. A link of 1 Gb/s or more reaches the default depth long before this.
+ */
+#define MAX_QUEUED_NS 200000000.0
+#define FIRST_LIMIT 2U
+
+static uint64_t work_id(const struct vd_pump *pump, const struct vd_lane *lane, unsigned count)
+{
+	return (uint64_t)(lane - pump->lanes) << 32 | count;
+}
+
+static struct vd_lane *lane_of(const struct vd_pump *pump, const struct ibv_wc *done)
+{
+	return &pump->lanes[done->wr_id >> 32];
+}
+
+static uint64_t next_offset(const struct vd_pump *pump, uint64_t offset)
+{
+	offset += pump->stride_bytes;
+	return offset == pump->span_bytes ? 0 : offset;
+}
+
+static void note_posted(struct vd_pump *pump, struct vd_lane *lane, unsigned count, int status)
+{
+	if (!status) {
+		lane->in_flight += count;
+		return;
+	}
+	/* Providers return the error number, except for a few old ones. */
+	pump->post_errno = status > 0 ? status : errno;
+	pump->failed = true;
+}
+
+/* A chain is the tail of the array, so that its last request is always the signalled one. */
+static void post_sends(struct vd_pump *pump, struct vd_lane *lane)
+{
+	unsigned first = VD_MAX_CHAIN - lane->chain;
+	uint64_t offset = lane->offset;
+	struct ibv_send_wr *refused;
+
+	for (unsigned i = first; i < VD_MAX_CHAIN; i++) {
+		pump->sges[i].addr = lane->local_address + offset;
+		pump->sends[i].wr.rdma.remote_addr = lane->remote_address + offset;
+		/* An unsignalled request that fails also completes, and must name its lane. */
+		pump->sends[i].wr_id = work_id(pump, lane, lane->chain);
+		offset = next_offset(pump, offset);
+	}
+	lane->offset = offset;
+	note_posted(pump, lane, lane->chain,
+		    ibv_post_send(lane->qp, &pump->sends[first], &refused));
+}
+
+static void post_receives(struct vd_pump *pump, struct vd_lane *lane)
+{
+	unsigned first = VD_MAX_CHAIN - lane->chain;
+	struct ibv_recv_wr *refused;
+
+	for (unsigned i = first; i < VD_MAX_CHAIN; i++) {
+		pump->sges[i].addr = lane->local_address + lane->offset;
+		pump->recvs[i].wr_id = work_id(pump, lane, 1);
+		lane->offset = next_offset(pump, lane->offset);
+	}
+	note_posted(pump, lane, lane->chain,
+		    ibv_post_recv(lane->qp, &pump->recvs[first], &refused));
+}
+
+static void fill(struct vd_pump *pump, struct vd_lane *lane)
+{
+	while (lane->in_flight + lane->chain <= lane->limit && !pump->failed) {
+		if (pump->receives)
+			post_receives(pump, lane);
+		else
+			post_sends(pump, lane);
+	}
+}
+
+static void set_limit(const struct vd_pump *pump, struct vd_lane *lane, unsigned limit)
+{
+	unsigned longest = VD_MIN(VD_MAX_CHAIN, MAX_CHAIN_BYTES / pump->size_bytes);
+
+	lane->limit = limit;
+	lane->chain = VD_MAX(1, VD_MIN(longest, limit / CHAINS_IN_FLIGHT));
+}
+
+/* It grows no faster than messages complete, because a shaper's first burst overstates the rate. */
+static void raise_limit(const struct vd_pump *pump, struct vd_lane *lane, uint64_t now_ns)
+{
+	double completed = (double)lane->completed;
+	double fitting = completed * MAX_QUEUED_NS / (double)(now_ns - pump->begin_ns + 1);
+	double limit = VD_MIN(VD_MIN(fitting, completed + FIRST_LIMIT), pump->depth);
+
+	if (limit >= lane->limit + 1)
+		set_limit(pump, lane, (unsigned)limit);
+}
+
+static void build_sends(struct vd_pump *pump)
+{
+	for (unsigned i = 0; i < VD_MAX_CHAIN; i++) {
+		bool last = i == VD_MAX_CHAIN - 1;
+
+		pump->sends[i] = (struct ibv_send_wr){
+			.next = last ? NULL : &pump->sends[i + 1],
+			.sg_list = &pump->sges[i],
+			.num_sge = 1,
+			.opcode = pump->opcode,
+			.send_flags = last ? IBV_SEND_SIGNALED : 0,
+			.wr.rdma.rkey = pump->rkey,
+		};
+	}
+}
+
+static void build_receives(struct vd_pump *pump)
+{
+	for (unsigned i = 0; i < VD_MAX_CHAIN; i++) {
+		pump->recvs[i] = (struct ibv_recv_wr){
+			.next = i == VD_MAX_CHAIN - 1 ? NULL : &pump->recvs[i + 1],
+			.sg_list = &pump->sges[i],
+			/* A write with immediate consumes a receive, but names its own target. */
+			.num_sge = pump->opcode == IBV_WR_SEND,
+		};
+	}
+}
+
+void vd_pump_init(struct vd_pump *pump)
+{
+	for (unsigned i = 0; i < VD_MAX_CHAIN; i++)
+		pump->sges[i] = (struct ibv_sge){ .length = pump->size_bytes, .lkey = pump->lkey };
+	if (!pump->receives) {
+		build_sends(pump);
+		return;
+	}
+	build_receives(pump);
+	for (unsigned i = 0; i < pump->lane_count; i++) {
+		set_limit(pump, &pump->lanes[i], pump->depth);
+		fill(pump, &pump->lanes[i]);
+	}
+}
+
+void vd_pump_start(struct vd_pump *pump, const struct vd_window *window, uint64_t stop_ns)
+{
+	pump->window = *window;
+	pump->stop_ns = stop_ns;
+	pump->begin_ns = vd_meter_now_ns();
+	pump->last_ns = pump->begin_ns;
+	for (unsigned i = 0; i < pump->lane_count; i++) {
+		struct vd_lane *lane = &pump->lanes[i];
+
+		vd_meter_start(&lane->meter, window, pump->begin_ns);
+		set_limit(pump, lane, VD_MIN(FIRST_LIMIT, pump->depth));
+		fill(pump, lane);
+	}
+}
+
+static void note_time(struct vd_pump *pump, uint64_t now_ns)
+{
+	uint64_t gap_ns = now_ns - pump->last_ns;
+
+	if (now_ns >= pump->window.start_ns && pump->last_ns < vd_window_end_ns(&pump->window)) {
+		pump->longest_gap_ns = VD_MAX(pump->longest_gap_ns, gap_ns);
+		/* With one message in flight, each is posted when the one before completes. */
+		if (pump->latency)
+			vd_histogram_add(pump->latency, gap_ns);
+	}
+	pump->last_ns = now_ns;
+}
+
+static void continue_sending(struct vd_pump *pump, const struct ibv_wc *done, int count)
+{
+	uint64_t now_ns = vd_meter_now_ns();
+
+	note_time(pump, now_ns);
+	for (int i = 0; i < count; i++) {
+		struct vd_lane *lane = lane_of(pump, &done[i]);
+
+		vd_meter_note(&lane->meter, now_ns, lane->completed);
+		if (lane->limit < pump->depth)
+			raise_limit(pump, lane, now_ns);
+		if (now_ns < pump->stop_ns)
+			fill(pump, lane);
+	}
+}
+
+/* Credits the lanes, and returns how many completions came before any that failed. */
+static int credit(struct vd_pump *pump, const struct ibv_wc *done, int count)
+{
+	for (int i = 0; i < count; i++) {
+		if (done[i].status != IBV_WC_SUCCESS) {
+			pump->status = done[i].status;
+			pump->failed = true;
+			return i;
+		}
+
+		struct vd_lane *lane = lane_of(pump, &done[i]);
+
+		lane->completed += (uint32_t)done[i].wr_id;
+		lane->in_flight -= (uint32_t)done[i].wr_id;
+	}
+	return count;
+}
+
+bool vd_pump_step(struct vd_pump *pump)
+{
+	struct ibv_wc done[POLL_BATCH];
+	int count = pump->failed ? 0 : ibv_poll_cq(pump->cq, POLL_BATCH, done);
+
+	if (count < 0) {
+		pump->status = IBV_WC_GENERAL_ERR;
+		pump->failed = true;
+	}
+	if (count <= 0)
+		return false;
+	count = credit(pump, done, count);
+	if (pump->receives) {
+		for (int i = 0; i < count; i++)
+			fill(pump, lane_of(pump, &done[i]));
+	} else if (count) {
+		continue_sending(pump, done, count);
+	}
+	return true;
+}
+
+bool vd_pump_done(const struct vd_pump *pump)
+{
+	for (unsigned i = 0; i < pump->lane_count; i++)
+		if (pump->lanes[i].in_flight)
+			return pump->failed;
+	return true;
+}
