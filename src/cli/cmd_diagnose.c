@@ -1,4 +1,93 @@
-/* PLACEHOLDER */
 #include "cli/command.h"
+#include "reports/inputs.h"
+#include "reports/nccl.h"
+#include "run/files.h"
 
-const struct vd_command vd_diagnose_command = { .name = "diagnose", .hidden = true };
+#include <limits.h>
+
+struct diagnose_args {
+	struct vd_strings host, vm, before, after;
+	enum vd_role role;
+};
+
+static const struct vd_option options[] = {
+	VD_EACH("host", "FILE", struct diagnose_args, host, "a file or folder from the hypervisor"),
+	VD_EACH("vm", "FILE", struct diagnose_args, vm, "a file or folder from the guest"),
+	VD_EACH("before", "FILE", struct diagnose_args, before, "counters saved before the load"),
+	VD_EACH("after", "FILE", struct diagnose_args, after, "the same counters after it"),
+	VD_CHOICE("role", "ROLE", struct diagnose_args, role, vd_role_names,
+		  "what the machine of the unmarked files is"),
+	{ 0 },
+};
+
+static void report(struct vd_term *term, const struct vd_result *result)
+{
+	vd_report_inputs(term, result);
+	vd_report_nccl(term, result);
+}
+
+static int check_something_was_read(const struct vd_evidence *evidence, struct vd_error *err)
+{
+	vd_autostrings struct vd_strings reasons = { 0 };
+
+	vd_for_each(input, &evidence->inputs) {
+		if (!input->unused)
+			return 0;
+		vd_strings_addf(&reasons, "%s: %s", input->file, input->unused);
+	}
+
+	vd_autofree char *list = vd_strings_brief(&reasons, 3);
+
+	return vd_fail(err, VD_ERR_INPUT, "nothing to diagnose: %s", list);
+}
+
+static int run(struct vd_call *call, void *values, struct vd_error *err)
+{
+	const struct diagnose_args *args = values;
+	const struct {
+		const struct vd_strings *paths;
+		struct vd_marks marks;
+	} groups[] = {
+		{ &args->vm, { .side = VD_SIDE_VM } },
+		{ &args->host, { .side = VD_SIDE_HOST } },
+		{ &call->operands, { .role = args->role } },
+		{ &args->before, { .moment = VD_BEFORE, .role = args->role } },
+		{ &args->after, { .moment = VD_AFTER, .role = args->role } },
+	};
+
+	if (!args->before.count != !args->after.count)
+		return vd_fail(err, VD_ERR_USAGE, "--before and --after go together");
+	for (size_t i = 0; i < VD_COUNT(groups); i++) {
+		if (vd_files_read_all(call->evidence, groups[i].paths, groups[i].marks, false, err))
+			return -1;
+	}
+	if (!call->evidence->inputs.count)
+		return vd_fail(err, VD_ERR_USAGE,
+			       "name the files to diagnose, or - for standard input; "
+			       "`vmdiag check` examines this machine");
+	if (check_something_was_read(call->evidence, err))
+		return -1;
+	return vd_finish(call, VD_RULES_ALL, report, err);
+}
+
+const struct vd_command vd_diagnose_command = {
+	.name = "diagnose",
+	.usage = "[--host FILE]... [--vm FILE]... [--before FILE --after FILE] [FILE]...",
+	.summary = "give the verdict from saved results and other tools' output",
+	.description =
+		"Reads whatever is at hand, in any mix, and ranks the causes that it shows: NCCL "
+		"logs, the output of nccl-tests, perftest, lspci, nvidia-smi, ibv_devinfo, ibstat, "
+		"ethtool, mlxconfig, mlnx_qos and dmesg, topology files, vmdiag's own results, and "
+		"terminal transcripts with several of these. Each file is recognised by its "
+		"content. "
+		"A folder stands for its files, and - for standard input. Nothing is run or "
+		"measured.",
+	.examples = "vmdiag diagnose allreduce.log devinfo.txt\n"
+		    "vmdiag diagnose --vm tenant.json --host capture.json --host counters.json\n"
+		    "vmdiag diagnose attachments/ --redact -o public.json",
+	.options = options,
+	.args_bytes = sizeof(struct diagnose_args),
+	.takes = VD_TAKES_ENV | VD_TAKES_LINK_RATE | VD_TAKES_BASELINE,
+	.max_operands = UINT_MAX,
+	.run = run,
+};

@@ -1,16 +1,132 @@
-/* PLACEHOLDER */
 #include "diag/nccl_view.h"
 
+#include "base/units.h"
+
+/* Below this size latency, and not the network, sets the bus bandwidth. */
+#define TELLING_SIZE_BYTES VD_GIB
+
+static const struct vd_field run_fields[] = {
+	VD_FIELD(struct vd_nccl_run, file),
+	VD_FIELD(struct vd_nccl_run, collective),
+	VD_FIELD(struct vd_nccl_run, algorithm),
+	VD_FIELD(struct vd_nccl_run, nodes),
+	VD_FIELD(struct vd_nccl_run, ranks),
+	VD_FIELD(struct vd_nccl_run, size_bytes),
+	VD_FIELD(struct vd_nccl_run, busbw_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, network_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, no_rate),
+	VD_FIELD(struct vd_nccl_run, tree_network_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, ceiling_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, ceiling_basis),
+	VD_FIELD(struct vd_nccl_run, nics),
+	{ 0 },
+};
+static const struct vd_type run_type = VD_TYPE(struct vd_nccl_run, run_fields);
+
 static const struct vd_field fields[] = {
-	VD_FIELD(struct vd_nccl_view, nccl_source),
+	VD_LIST(struct vd_nccl_view, nccl_runs, run_type),
 	{ 0 },
 };
 const struct vd_type vd_nccl_view_type = VD_TYPE(struct vd_nccl_view, fields);
 
+/* NCCL_ALGO may also be a list, a list to exclude, or "allreduce:ring;..." from 2.24 on. */
+static const char *forced_algorithm(const struct vd_nccl_job *job)
+{
+	static const char *const names[] = { "Ring", "Tree",	      "NVLSTree",     "NVLS",
+					     "PAT",  "CollNetDirect", "CollNetChain", "CollNet" };
+	const char *value = vd_settings_get(&job->settings, "NCCL_ALGO");
+
+	if (value && strncasecmp(value, "allreduce:", strlen("allreduce:")) == 0)
+		value += strlen("allreduce:");
+	for (size_t i = 0; value && i < VD_COUNT(names); i++) {
+		if (strcasecmp(value, names[i]) == 0)
+			return names[i];
+	}
+	return NULL;
+}
+
+static const char *algorithm_of(const struct vd_nccl_job *job)
+{
+	const struct vd_nccl_choice *largest = NULL;
+
+	vd_for_each(choice, &job->choices) {
+		if (!largest || choice->size_bytes > largest->size_bytes)
+			largest = choice;
+	}
+	/* A log that stops early shows only the choices for small messages. */
+	if (largest && (!job->test || largest->size_bytes >= job->test->largest.size_bytes))
+		return largest->algorithm;
+	return forced_algorithm(job);
+}
+
+static bool may_be_a_tree_on_two_nodes(const struct vd_nccl_run *run)
+{
+	/* With one rank on each node, a tree moves just what a ring does. */
+	return run->nodes.value == 2 && run->ranks.value > 2 &&
+	       vd_same(run->collective, "all_reduce") && !vd_same(run->algorithm, "Ring");
+}
+
+static bool rings_can_run(const char *collective)
+{
+	return vd_same(collective, "all_reduce") || vd_same(collective, "all_gather") ||
+	       vd_same(collective, "reduce_scatter");
+}
+
+static const char *why_no_rate(const struct vd_nccl_run *run)
+{
+	const struct vd_nccl_test *test = run->job->test;
+
+	if (!run->busbw_gbytes_s.known)
+		return "there is no result of nccl-tests";
+	if (test->wrong_lines.count)
+		return "the results were wrong, so their speed means nothing";
+	if (!run->nodes.known)
+		return "the output does not tell how many nodes ran";
+	if (run->ranks.value == 1)
+		return "each process ran alone; build nccl-tests with MPI=1 and the launcher's MPI";
+	if (run->nodes.value == 1)
+		return "it ran on one node";
+	if (test->groups > 1)
+		return "several groups shared the NICs";
+	if (!rings_can_run(run->collective))
+		return "only all-reduce, all-gather and reduce-scatter load every NIC evenly";
+	if (may_be_a_tree_on_two_nodes(run))
+		return "on two nodes only Ring shows the network's rate";
+	if (run->algorithm && !vd_same(run->algorithm, "Ring") && run->ranks.value > 2)
+		return "only Ring shows the network's rate";
+	if (test->largest.size_bytes < TELLING_SIZE_BYTES)
+		return "messages under 1 GiB do not fill the network";
+	return NULL;
+}
+
+static void describe(struct vd_nccl_run *run, const struct vd_nccl_job *job)
+{
+	const struct vd_nccl_test *test = job->test;
+
+	run->job = job;
+	run->file = vd_copy(job->file);
+	run->algorithm = vd_copy(algorithm_of(job));
+	run->nodes = job->nodes;
+	run->ranks = job->ranks;
+	run->collective = test ? vd_copy(test->collective) : NULL;
+	if (test && test->largest.size_bytes) {
+		run->size_bytes = vd_int(test->largest.size_bytes);
+		run->busbw_gbytes_s = vd_real(test->largest.busbw_gbytes_s);
+		if (may_be_a_tree_on_two_nodes(run))
+			run->tree_network_gbytes_s = vd_real(test->largest.algbw_gbytes_s);
+	}
+	run->no_rate = vd_copy(why_no_rate(run));
+	if (!run->no_rate)
+		run->network_gbytes_s = run->busbw_gbytes_s;
+}
+
 struct vd_nccl_view *vd_nccl_view_new(const struct vd_evidence *evidence,
 				      const struct vd_views *earlier)
 {
-	(void)evidence;
+	struct vd_nccl_view *view = vd_new(struct vd_nccl_view);
+
 	(void)earlier;
-	return vd_new(struct vd_nccl_view);
+	vd_for_each(job, &evidence->nccl_jobs)
+		describe(vd_push(&view->nccl_runs), job);
+	return view;
 }

@@ -1,12 +1,30 @@
-/* PLACEHOLDER */
+/* What each NCCL job's bus bandwidth says of the network. Rates are per node and direction. */
 #ifndef VD_DIAG_NCCL_VIEW_H
 #define VD_DIAG_NCCL_VIEW_H
 
 #include "base/schema.h"
 #include "diag/evidence.h"
 
+struct vd_nccl_run {
+	const struct vd_nccl_job *job;
+	char *file;
+	char *collective;
+	char *algorithm; /* that ran the largest message; NULL if nothing tells */
+	struct vd_int nodes, ranks;
+	struct vd_int size_bytes; /* of the largest message */
+	struct vd_real busbw_gbytes_s; /* at that size */
+	/* Known only where the busbw may be held against the ceiling; no_rate says why if not. */
+	struct vd_real network_gbytes_s;
+	char *no_rate;
+	/* Two nodes and no Ring: what crosses the network if a tree ran. It is no measure of it. */
+	struct vd_real tree_network_gbytes_s;
+	struct vd_real ceiling_gbytes_s; /* payload, of the job's slowest node */
+	char *ceiling_basis; /* such as "4 ports at 200 Gb/s" */
+	struct vd_strings nics; /* that carry channels on that node */
+};
+
 struct vd_nccl_view {
-	char *nccl_source;
+	VD_ARRAY(struct vd_nccl_run) nccl_runs; /* one for each of the evidence's jobs, in order */
 };
 VD_DECLARE(vd_nccl_view)
 

@@ -1,8 +1,260 @@
-/* PLACEHOLDER */
 #include "nccl/job.h"
 
-static const struct vd_field fields[] = {
-	VD_FIELD(struct vd_nccl_job, source),
+static const char *const link_names[] = { "", "infiniband", "roce", NULL };
+
+static const char *const event_names[] = {
+	"other-warning",
+	"no-verbs-library",
+	"no-provider",
+	"device-unopened",
+	"no-device",
+	"register-failed",
+	"create-failed",
+	"connect-failed",
+	"completion-failed",
+	"port-error",
+	"mixed-links",
+	"socket-failed",
+	"topo-unread",
+	"topo-malformed",
+	"speed-unknown",
+	"test-failed",
+	NULL,
+};
+
+static const struct vd_field channels_fields[] = {
+	VD_FIELD(struct vd_nccl_channels, gdr_sends),
+	VD_FIELD(struct vd_nccl_channels, gdr_receives),
+	VD_FIELD(struct vd_nccl_channels, staged_sends),
+	VD_FIELD(struct vd_nccl_channels, staged_receives),
+	VD_FIELD(struct vd_nccl_channels, line),
+	VD_FIELD(struct vd_nccl_channels, staged_receive_line),
 	{ 0 },
 };
-const struct vd_type vd_nccl_job_type = VD_TYPE(struct vd_nccl_job, fields);
+static const struct vd_type channels_type = VD_TYPE(struct vd_nccl_channels, channels_fields);
+
+static const struct vd_field nic_fields[] = {
+	VD_FIELD(struct vd_nccl_nic, name),
+	VD_FIELD(struct vd_nccl_nic, port),
+	VD_ENUM(struct vd_nccl_nic, link, link_names),
+	VD_FIELD(struct vd_nccl_nic, rate_gbps),
+	VD_FIELD(struct vd_nccl_nic, gdr),
+	VD_FIELD(struct vd_nccl_nic, gdr_line),
+	VD_FIELD(struct vd_nccl_nic, mtu_bytes),
+	VD_FIELD(struct vd_nccl_nic, gid_index),
+	VD_FIELD(struct vd_nccl_nic, gid),
+	VD_FIELD(struct vd_nccl_nic, qp_line),
+	VD_STRUCT(struct vd_nccl_nic, channels, channels_type),
+	{ 0 },
+};
+static const struct vd_type nic_type = VD_TYPE(struct vd_nccl_nic, nic_fields, .key = "name");
+
+static const struct vd_field binding_fields[] = {
+	VD_FIELD(struct vd_nccl_binding, gpu),	     VD_FIELD(struct vd_nccl_binding, cpus),
+	VD_FIELD(struct vd_nccl_binding, near_cpus), VD_FIELD(struct vd_nccl_binding, allowed_cpus),
+	VD_FIELD(struct vd_nccl_binding, line),	     { 0 },
+};
+static const struct vd_type binding_type = VD_TYPE(struct vd_nccl_binding, binding_fields);
+
+static const struct vd_field graph_fields[] = {
+	VD_FIELD(struct vd_nccl_graph, line),
+	VD_FIELD(struct vd_nccl_graph, cpus),
+	VD_FIELD(struct vd_nccl_graph, gpus),
+	VD_FIELD(struct vd_nccl_graph, nets),
+	VD_FIELD(struct vd_nccl_graph, gpus_by_nic),
+	VD_FIELD(struct vd_nccl_graph, numa_unknown_line),
+	VD_FIELD(struct vd_nccl_graph, emulated_line),
+	VD_FIELD(struct vd_nccl_graph, slow_link_line),
+	VD_FIELD(struct vd_nccl_graph, net_gbytes_s),
+	VD_FIELD(struct vd_nccl_graph, fastest_net_gbytes_s),
+	{ 0 },
+};
+const struct vd_type vd_nccl_graph_type = VD_TYPE(struct vd_nccl_graph, graph_fields);
+
+static const struct vd_field rings_fields[] = {
+	VD_FIELD(struct vd_nccl_rings, count),
+	VD_FIELD(struct vd_nccl_rings, each_gbytes_s),
+	VD_FIELD(struct vd_nccl_rings, nic_path),
+	VD_FIELD(struct vd_nccl_rings, line),
+	{ 0 },
+};
+const struct vd_type vd_nccl_rings_type = VD_TYPE(struct vd_nccl_rings, rings_fields);
+
+static const struct vd_field host_fields[] = {
+	VD_FIELD(struct vd_nccl_host, name),
+	VD_FIELD(struct vd_nccl_host, pids),
+	VD_FIELD(struct vd_nccl_host, ranks),
+	VD_FIELD(struct vd_nccl_host, gpu_model),
+	VD_FIELD(struct vd_nccl_host, network),
+	VD_FIELD(struct vd_nccl_host, network_line),
+	VD_FIELD(struct vd_nccl_host, sockets_line),
+	VD_FIELD(struct vd_nccl_host, ipoib_line),
+	VD_LIST(struct vd_nccl_host, nics, nic_type),
+	VD_FIELD(struct vd_nccl_host, nics_line),
+	VD_FIELD(struct vd_nccl_host, relaxed_ordering),
+	VD_FIELD(struct vd_nccl_host, dmabuf_line),
+	VD_FIELD(struct vd_nccl_host, started_line),
+	VD_FIELD(struct vd_nccl_host, gdr_too_far_line),
+	VD_STRUCT(struct vd_nccl_host, channels, channels_type),
+	VD_FIELD(struct vd_nccl_host, unnamed_nets),
+	VD_FIELD(struct vd_nccl_host, p2p_channels),
+	VD_FIELD(struct vd_nccl_host, shm_channels),
+	VD_LIST(struct vd_nccl_host, bindings, binding_type),
+	VD_POINTER(struct vd_nccl_host, graph, vd_nccl_graph_type),
+	VD_POINTER(struct vd_nccl_host, rings, vd_nccl_rings_type),
+	{ 0 },
+};
+const struct vd_type vd_nccl_host_type = VD_TYPE(struct vd_nccl_host, host_fields, .key = "name");
+
+static const struct vd_field event_fields[] = {
+	VD_ENUM(struct vd_nccl_event, kind, event_names),
+	VD_FIELD(struct vd_nccl_event, host),
+	VD_FIELD(struct vd_nccl_event, line),
+	VD_FIELD(struct vd_nccl_event, count),
+	VD_FIELD(struct vd_nccl_event, status),
+	VD_FIELD(struct vd_nccl_event, nic),
+	VD_FIELD(struct vd_nccl_event, peer),
+	VD_FIELD(struct vd_nccl_event, local_gid),
+	VD_FIELD(struct vd_nccl_event, remote_gid),
+	VD_FIELD(struct vd_nccl_event, after_results),
+	{ 0 },
+};
+static const struct vd_type event_type = VD_TYPE(struct vd_nccl_event, event_fields);
+
+static const struct vd_field choice_fields[] = {
+	VD_FIELD(struct vd_nccl_choice, size_bytes),
+	VD_FIELD(struct vd_nccl_choice, algorithm),
+	VD_FIELD(struct vd_nccl_choice, protocol),
+	VD_FIELD(struct vd_nccl_choice, line),
+	{ 0 },
+};
+static const struct vd_type choice_type = VD_TYPE(struct vd_nccl_choice, choice_fields);
+
+static const struct vd_field row_fields[] = {
+	VD_FIELD(struct vd_nccl_row, size_bytes),
+	VD_FIELD(struct vd_nccl_row, algbw_gbytes_s),
+	VD_FIELD(struct vd_nccl_row, busbw_gbytes_s),
+	{ 0 },
+};
+static const struct vd_type row_type = VD_TYPE(struct vd_nccl_row, row_fields);
+
+static const struct vd_field test_fields[] = {
+	VD_FIELD(struct vd_nccl_test, collective),
+	VD_FIELD(struct vd_nccl_test, groups),
+	VD_LIST(struct vd_nccl_test, rows, row_type),
+	VD_STRUCT(struct vd_nccl_test, largest, row_type),
+	VD_FIELD(struct vd_nccl_test, largest_line),
+	VD_FIELD(struct vd_nccl_test, validated),
+	VD_FIELD(struct vd_nccl_test, wrong_lines),
+	VD_FIELD(struct vd_nccl_test, finished),
+	{ 0 },
+};
+static const struct vd_type test_type = VD_TYPE(struct vd_nccl_test, test_fields);
+
+static const struct vd_field job_fields[] = {
+	VD_FIELD(struct vd_nccl_job, file),
+	VD_FIELD(struct vd_nccl_job, in_guest),
+	VD_FIELD(struct vd_nccl_job, command_line),
+	VD_FIELD(struct vd_nccl_job, version),
+	VD_FIELD(struct vd_nccl_job, version_code),
+	VD_FIELD(struct vd_nccl_job, comm_id),
+	VD_FIELD(struct vd_nccl_job, has_log),
+	VD_FIELD(struct vd_nccl_job, ranks),
+	VD_FIELD(struct vd_nccl_job, nodes),
+	VD_FIELD(struct vd_nccl_job, coll_channels),
+	VD_LIST(struct vd_nccl_job, choices, choice_type),
+	VD_LIST(struct vd_nccl_job, settings, vd_setting_type),
+	VD_FIELD(struct vd_nccl_job, memlock_bytes),
+	VD_FIELD(struct vd_nccl_job, memlock_line),
+	VD_LIST(struct vd_nccl_job, hosts, vd_nccl_host_type),
+	VD_LIST(struct vd_nccl_job, events, event_type),
+	VD_POINTER(struct vd_nccl_job, test, test_type),
+	{ 0 },
+};
+const struct vd_type vd_nccl_job_type = VD_TYPE(struct vd_nccl_job, job_fields);
+
+void vd_nccl_jobs_clear(struct vd_nccl_jobs *jobs)
+{
+	vd_list_clear(&vd_nccl_job_type, jobs);
+}
+
+static bool shares_a_process(const struct vd_nccl_job *table, const struct vd_nccl_job *log)
+{
+	if (!table->test || log->test || !log->hosts.count || !log->hosts.at[0].pids.count)
+		return false;
+
+	const struct vd_nccl_host *first = &log->hosts.at[0];
+	const struct vd_nccl_host *host =
+		vd_list_find(&vd_nccl_host_type, &table->hosts, first->name);
+
+	if (!host)
+		return false;
+	vd_for_each(pid, &host->pids) {
+		if (*pid == first->pids.at[0])
+			return true;
+	}
+	return false;
+}
+
+/* Containers reuse host names and pids from run to run, so those only tie a log to a table. */
+static bool same_job(const struct vd_nccl_job *a, const struct vd_nccl_job *b)
+{
+	if (a->test && b->test)
+		return false;
+	if (a->comm_id && b->comm_id)
+		return vd_same(a->comm_id, b->comm_id);
+	return shares_a_process(a, b) || shares_a_process(b, a);
+}
+
+void vd_nccl_jobs_add(struct vd_nccl_jobs *jobs, struct vd_nccl_job *job)
+{
+	struct vd_nccl_job whole = *job;
+
+	*job = (struct vd_nccl_job){ 0 };
+	for (size_t i = jobs->count; i-- > 0;) {
+		struct vd_nccl_job *other = &jobs->at[i];
+
+		if (!same_job(other, &whole))
+			continue;
+		/* The table's file names the job. */
+		if (whole.test)
+			vd_set(&other->file, whole.file);
+		vd_struct_merge(&vd_nccl_job_type, other, &whole);
+		vd_struct_clear(&vd_nccl_job_type, &whole);
+		whole = *other;
+		vd_remove(jobs, i);
+	}
+	*vd_push(jobs) = whole;
+}
+
+unsigned vd_nccl_channel_count(const struct vd_nccl_channels *channels)
+{
+	return channels->gdr_sends + channels->gdr_receives + channels->staged_sends +
+	       channels->staged_receives;
+}
+
+bool vd_nccl_uses_sockets(const struct vd_nccl_host *host)
+{
+	return vd_same(host->network, "Socket");
+}
+
+bool vd_nccl_crosses_nodes(const struct vd_nccl_job *job)
+{
+	if (job->nodes.known)
+		return job->nodes.value > 1;
+	vd_for_each(host, &job->hosts) {
+		if (vd_nccl_channel_count(&host->channels))
+			return true;
+	}
+	return job->hosts.count > 1;
+}
+
+const struct vd_nccl_event *vd_nccl_find_event(const struct vd_nccl_job *job,
+					       enum vd_nccl_event_kind kind, const char *host)
+{
+	vd_for_each(event, &job->events) {
+		if (event->kind == kind && (!host || !event->host || vd_same(event->host, host)))
+			return event;
+	}
+	return NULL;
+}

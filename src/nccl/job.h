@@ -1,12 +1,208 @@
-/* PLACEHOLDER */
+/*
+ * One NCCL job as its output tells it: the debug log, the table of nccl-tests, and the command that
+ * started it. A member named `line` or `*_line` is the line that shows a fact, ready to cite as
+ * "FILE:NUMBER: text"; it is NULL where the output has no such line.
+ */
 #ifndef VD_NCCL_JOB_H
 #define VD_NCCL_JOB_H
 
-#include "base/schema.h"
+#include "base/settings.h"
+#include "base/text.h"
+
+/* NCCL's own coding of versions from 2.9 on: 2.21.5 is 22105. */
+#define VD_NCCL_VERSION(major, minor) ((major)*10000 + (minor)*100)
+
+enum vd_nccl_link {
+	VD_NCCL_LINK_UNKNOWN,
+	VD_NCCL_LINK_IB,
+	VD_NCCL_LINK_ROCE
+};
+
+/* Connections over the network, from `via NET/` lines. Staged ones copy through host memory. */
+struct vd_nccl_channels {
+	unsigned gdr_sends, gdr_receives;
+	unsigned staged_sends, staged_receives;
+	char *line;
+	char *staged_receive_line;
+};
+
+/* An RDMA port that NCCL listed. The ports of a fused NIC each count its channels. */
+struct vd_nccl_nic {
+	char *name;
+	unsigned port;
+	enum vd_nccl_link link;
+	struct vd_real rate_gbps;
+	struct vd_bool gdr; /* whether the drivers offer GPUDirect RDMA on it */
+	char *gdr_line;
+	struct vd_int mtu_bytes;
+	struct vd_int gid_index;
+	char *gid; /* as an IPv6 address */
+	char *qp_line; /* shows the MTU and the GID */
+	struct vd_nccl_channels channels;
+};
+
+/* The CPUs to which NCCL binds the threads that serve one GPU. */
+struct vd_nccl_binding {
+	unsigned gpu;
+	unsigned cpus; /* near the GPU and allowed to the process */
+	struct vd_int near_cpus, allowed_cpus; /* each side alone, which newer releases print */
+	char *line;
+};
+
+/* The machine as NCCL saw it, printed under NCCL_DEBUG_SUBSYS=GRAPH. */
+struct vd_nccl_graph {
+	char *line;
+	unsigned cpus, gpus, nets;
+	struct vd_int gpus_by_nic; /* under a switch with a NIC; unknown if the indents were lost */
+	char *numa_unknown_line; /* a CPU whose NUMA id is -1 */
+	char *emulated_line; /* a switch that only a virtual machine has */
+	char *slow_link_line; /* a PCI link of 2.5 GT/s x1 */
+	double net_gbytes_s; /* all nets together, each bounded by its NIC's own PCI link */
+	double fastest_net_gbytes_s;
+};
+VD_DECLARE(vd_nccl_graph)
+
+/* The rings that NCCL planned through a host's NICs. */
+struct vd_nccl_rings {
+	unsigned count;
+	double each_gbytes_s;
+	char *nic_path; /* the worst path between GPU and NIC, such as PXB */
+	char *line;
+};
+VD_DECLARE(vd_nccl_rings)
+
+struct vd_nccl_host {
+	char *name;
+	struct vd_ints pids;
+	unsigned ranks; /* that the output shows on this host */
+	char *gpu_model;
+	char *network; /* IB, Socket, or a plugin's name */
+	char *network_line;
+	char *sockets_line; /* the interfaces of the Socket network */
+	char *ipoib_line; /* an interface whose name shows InfiniBand hardware */
+	VD_ARRAY(struct vd_nccl_nic) nics;
+	char *nics_line;
+	struct vd_bool relaxed_ordering; /* the [RO] of nics_line */
+	char *dmabuf_line;
+	char *started_line; /* NCCL got past the point where it prints dmabuf_line */
+	char *gdr_too_far_line;
+	struct vd_nccl_channels channels;
+	struct vd_ints unnamed_nets; /* numbers on channels that the log ties to no NIC */
+	unsigned p2p_channels, shm_channels;
+	VD_ARRAY(struct vd_nccl_binding) bindings;
+	struct vd_nccl_graph *graph;
+	struct vd_nccl_rings *rings;
+};
+VD_DECLARE(vd_nccl_host)
+
+enum vd_nccl_event_kind {
+	VD_NCCL_OTHER_WARNING,
+	VD_NCCL_NO_VERBS_LIBRARY,
+	VD_NCCL_NO_PROVIDER, /* libibverbs sees a device and has no driver for it */
+	VD_NCCL_DEVICE_UNOPENED,
+	VD_NCCL_NO_DEVICE,
+	VD_NCCL_REGISTER_FAILED,
+	VD_NCCL_CREATE_FAILED, /* a queue pair or a completion queue */
+	VD_NCCL_CONNECT_FAILED, /* ibv_modify_qp */
+	VD_NCCL_COMPLETION_FAILED,
+	VD_NCCL_PORT_ERROR,
+	VD_NCCL_MIXED_LINKS, /* InfiniBand on one end, RoCE on the other */
+	VD_NCCL_SOCKET_FAILED,
+	VD_NCCL_TOPO_UNREAD,
+	VD_NCCL_TOPO_MALFORMED,
+	VD_NCCL_SPEED_UNKNOWN, /* a link speed that NCCL cannot read */
+	VD_NCCL_TEST_FAILED,
+};
+
+/* Something that went wrong. Repeats on one host and NIC are counted, not kept. */
+struct vd_nccl_event {
+	enum vd_nccl_event_kind kind;
+	char *host;
+	char *line;
+	unsigned count;
+	int status; /* a completion's ibv_wc_status, or a call's errno; 0 if not printed */
+	char *nic;
+	char *peer;
+	char *local_gid, *remote_gid;
+	bool after_results; /* data had already moved */
+};
+
+/* How NCCL ran a collective of one size, printed under NCCL_DEBUG_SUBSYS=TUNING. */
+struct vd_nccl_choice {
+	uint64_t size_bytes;
+	char *algorithm; /* Ring, Tree, NVLSTree, ... */
+	char *protocol; /* LL, LL128 or Simple */
+	char *line;
+};
+
+struct vd_nccl_row {
+	uint64_t size_bytes;
+	double algbw_gbytes_s, busbw_gbytes_s; /* the better of in place and out of place */
+};
+
+/* What nccl-tests printed. */
+struct vd_nccl_test {
+	char *collective; /* all_reduce, all_gather, ...: named, or told from the columns */
+	unsigned groups; /* above 1 when NCCL_TESTS_SPLIT ran several communicators at once */
+	VD_ARRAY(struct vd_nccl_row) rows;
+	struct vd_nccl_row largest; /* the best row of the largest size */
+	char *largest_line;
+	bool validated;
+	struct vd_strings wrong_lines; /* the first few that count wrong values */
+	bool finished;
+};
 
 struct vd_nccl_job {
-	char *source;
+	char *file;
+	bool in_guest; /* the user said that the file is from a virtual machine */
+	char *command_line;
+	char *version;
+	unsigned version_code;
+	char *comm_id; /* of the first communicator, which ties the files of one job together */
+	bool has_log; /* NCCL_DEBUG=INFO lines were read */
+	struct vd_int ranks, nodes; /* of the largest communicator */
+	unsigned coll_channels;
+	VD_ARRAY(struct vd_nccl_choice) choices; /* in the order of the log */
+	struct vd_settings settings; /* NCCL_*; each source is a line */
+	struct vd_int memlock_bytes; /* the lowest limit shown; INT64_MAX for unlimited */
+	char *memlock_line;
+	VD_ARRAY(struct vd_nccl_host) hosts;
+	VD_ARRAY(struct vd_nccl_event) events;
+	struct vd_nccl_test *test;
 };
 VD_DECLARE(vd_nccl_job)
+
+struct vd_nccl_jobs VD_ARRAY_OF(struct vd_nccl_job);
+
+void vd_nccl_jobs_clear(struct vd_nccl_jobs *jobs);
+#define vd_autojobs __attribute__((cleanup(vd_nccl_jobs_clear)))
+
+/* Takes what job owns. If it is another file of a job in the list, the two become one. */
+void vd_nccl_jobs_add(struct vd_nccl_jobs *jobs, struct vd_nccl_job *job);
+
+unsigned vd_nccl_channel_count(const struct vd_nccl_channels *channels);
+bool vd_nccl_uses_sockets(const struct vd_nccl_host *host);
+/* Whether the job spans nodes, as far as its output shows. */
+bool vd_nccl_crosses_nodes(const struct vd_nccl_job *job);
+/* The first event of a kind; on any host if host is NULL. */
+const struct vd_nccl_event *vd_nccl_find_event(const struct vd_nccl_job *job,
+					       enum vd_nccl_event_kind kind, const char *host);
+
+/* Adds the jobs in a text, of which there may be none. Fails only past a limit. */
+int vd_nccl_read(const struct vd_text *text, struct vd_nccl_jobs *jobs, struct vd_error *err);
+
+/* The same for a file too large to hold: feed it in pieces that end at the end of a line. */
+struct vd_nccl_reader;
+struct vd_nccl_reader *vd_nccl_reader_new(const char *file_name);
+int vd_nccl_reader_feed(struct vd_nccl_reader *reader, const struct vd_text *piece,
+			struct vd_error *err);
+void vd_nccl_reader_finish(struct vd_nccl_reader *reader, struct vd_nccl_jobs *jobs);
+void vd_nccl_reader_free(struct vd_nccl_reader *reader);
+VD_AUTO(vd_nccl_reader)
+
+/* What `all_reduce_perf -J FILE` writes. */
+bool vd_nccl_is_tests_json(const struct vd_text *text);
+int vd_nccl_read_tests_json(const struct vd_text *text, struct vd_nccl_jobs *jobs,
+			    struct vd_error *err);
 
 #endif

@@ -1,0 +1,208 @@
+#include "base/prefix.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#define DIGITS "0123456789"
+#define LOWER "abcdefghijklmnopqrstuvwxyz"
+#define NAME_CHARACTERS LOWER "ABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
+#define LONGEST_LABEL 96
+
+/* In a shape, 9 is a digit, 8 a digit or a blank, A and a are letters, and T is 'T' or a blank. */
+static const char *skip_shape(const char *at, const char *shape)
+{
+	for (; *shape; shape++, at++) {
+		unsigned char c = (unsigned char)*at;
+		bool fits = *shape == '9' ? isdigit(c) :
+			    *shape == '8' ? isdigit(c) || c == ' ' :
+			    *shape == 'A' ? isupper(c) :
+			    *shape == 'a' ? islower(c) :
+			    *shape == 'T' ? c == 'T' || c == ' ' :
+					    *at == *shape;
+
+		if (!fits)
+			return NULL;
+	}
+	return at;
+}
+
+static const char *after_blank(const char *at)
+{
+	return *at == ' ' ? at + 1 : at;
+}
+
+static const char *skip_time(const char *at)
+{
+	static const char *const shapes[] = {
+		"9999-99-99T99:99:99", "9999/99/99 99:99:99", "99/99/9999 99:99:99",
+		"Aaa Aaa 89 99:99:99", "Aaa 89 99:99:99",     "99:99:99",
+		"9999999999.999",
+	};
+	const char *end = NULL;
+
+	for (size_t i = 0; i < VD_COUNT(shapes) && !end; i++)
+		end = skip_shape(at, shapes[i]);
+	if (!end)
+		return NULL;
+	if ((*end == '.' || *end == ',') && isdigit((unsigned char)end[1]))
+		end++;
+	end += strspn(end, DIGITS);
+	if (*end == 'Z')
+		return end + 1;
+	if (skip_shape(end, "+99") || skip_shape(end, "-99"))
+		return end + 1 + strspn(end + 1, DIGITS ":");
+	if (vd_starts(end, " UTC"))
+		end += strlen(" UTC");
+	return skip_shape(end, " 9999]") ? end + strlen(" 9999") : end;
+}
+
+const char *vd_skip_stamp(const char *line)
+{
+	bool bracket = *line == '[';
+	const char *end = skip_time(line + bracket);
+
+	if (!end || (bracket && *end++ != ']'))
+		return line;
+	if (*end == ':' && !isxdigit((unsigned char)end[1]))
+		end++;
+	if (!bracket && *end && !isspace((unsigned char)*end))
+		return line;
+	/* Kubernetes' log files. */
+	if (vd_starts(end, " stdout F") || vd_starts(end, " stderr F"))
+		end += strlen(" stdout F");
+	return *end == '\t' ? end + 1 : after_blank(end);
+}
+
+const char *vd_skip_rank_label(const char *line)
+{
+	const char *at = line + strspn(line, " ");
+	size_t digits = strspn(at, DIGITS);
+
+	if (digits && at[digits] == ':' &&
+	    (!at[digits + 1] || isspace((unsigned char)at[digits + 1])))
+		return after_blank(at + digits + 1);
+	if (*line == '(') {
+		size_t length = strcspn(line, ")\n");
+
+		return line[length] == ')' && memmem(line, length, "pid=", 4) ?
+			       after_blank(line + length + 1) :
+			       line;
+	}
+	if (*line != '[')
+		return line;
+	at = line + 1 + strspn(line + 1, NAME_CHARACTERS ",@");
+	if (*at != ']' || !isdigit((unsigned char)at[-1]))
+		return line;
+	if (vd_starts(at, "]<stdout>:") || vd_starts(at, "]<stderr>:"))
+		return at + strlen("]<stdout>:");
+	if (at[1] == ':')
+		return at + 2;
+	/* MPICH's "[3] ". */
+	return line + 1 + strspn(line + 1, DIGITS) == at ? after_blank(at + 1) : line;
+}
+
+/* Tells node1 and login from ACSCtl, NVRM and 00. */
+static bool looks_like_host(const char *name, size_t length)
+{
+	if (!length || length >= LONGEST_LABEL || strspn(name, DIGITS) >= length)
+		return false;
+	for (size_t i = 0; i < length; i++) {
+		if (isdigit((unsigned char)name[i]) || name[i] == '-')
+			return true;
+	}
+	return strspn(name, LOWER ".") >= length;
+}
+
+const char *vd_skip_host_label(const char *line, const char **name, size_t *name_bytes)
+{
+	bool bracket = *line == '[';
+	const char *start = line + bracket;
+	size_t length = strspn(start, NAME_CHARACTERS);
+	const char *end = start + length;
+
+	if (!looks_like_host(start, length))
+		return line;
+	if (bracket && *end == ']')
+		end += end[1] == ':' ? 2 : 1;
+	else if (!bracket && *end == ':')
+		end++;
+	else if (!bracket && end[strspn(end, " ")] == '|')
+		end += strspn(end, " ") + 1;
+	else
+		return line;
+	if (*end && !isspace((unsigned char)*end))
+		return line;
+	*name = start;
+	*name_bytes = length;
+	return after_blank(end);
+}
+
+/* After a bare '#', '+' or '>', only a command that is known tells a prompt from a comment. */
+static bool is_known_command(const char *text)
+{
+	static const char *const commands[] = {
+		"sudo ",      "cat ",	    "grep ",	"ssh ",	     "lspci",	"lstopo",
+		"nvidia-smi", "ibv_",	    "ib_",	"ibstat",    "ibdev2",	"ethtool",
+		"mlxconfig",  "mstconfig",  "mlnx_qos", "show_gids", "rdma ",	"ip ",
+		"dmesg",      "journalctl", "virsh ",	"mpirun",    "mpiexec", "srun ",
+		"torchrun",   "ulimit ",    "./",
+	};
+
+	for (size_t i = 0; i < VD_COUNT(commands); i++) {
+		if (vd_starts(text, commands[i]))
+			return true;
+	}
+	return false;
+}
+
+/* "user@host:path$", "[user@host path]#" or "host:~ #"; gives what follows the sign. */
+static const char *scan_named_prompt(const char *at, struct vd_prompt *prompt)
+{
+	bool bracket = *at == '[';
+	const char *host = at + bracket;
+	size_t length = strspn(host, NAME_CHARACTERS);
+	bool user = length && host[length] == '@';
+
+	if (user) {
+		host += length + 1;
+		length = strspn(host, NAME_CHARACTERS);
+	}
+	at = host + length;
+	if (!length || (!user && !vd_starts(at, ":~") && !vd_starts(at, ":/")))
+		return NULL;
+	if (bracket) {
+		at += strcspn(at, "]\n");
+		at += *at == ']';
+	} else {
+		at += vd_starts(at, " ~") || vd_starts(at, " /");
+		at += strcspn(at, " $#%>\n");
+	}
+	at = after_blank(at);
+	if (!*at || !strchr("$#%>", *at) || (at[1] && !isspace((unsigned char)at[1])))
+		return NULL;
+	snprintf(prompt->host, sizeof(prompt->host), "%.*s",
+		 (int)VD_MIN(length, sizeof(prompt->host)), host);
+	return at + 1;
+}
+
+bool vd_prompt_scan(const char *line, struct vd_prompt *prompt)
+{
+	const char *at = line + strspn(line, " ");
+
+	/* The name of a conda or virtual environment. */
+	if (*at == '(' && vd_starts(at + 1 + strspn(at + 1, NAME_CHARACTERS), ") "))
+		at = strchr(at, ')') + 2;
+	*prompt = (struct vd_prompt){ 0 };
+
+	const char *command = scan_named_prompt(at, prompt);
+
+	if (!command && vd_starts(at, "$ "))
+		command = at + 1;
+	if (!command && vd_starts(at, "PS ") && at[strcspn(at, ">\n")] == '>')
+		command = strchr(at, '>') + 1;
+	if (!command && *at && strchr("#+%>", *at) && at[1] == ' ' && is_known_command(at + 2))
+		command = at + 1;
+	if (command)
+		prompt->command = command + strspn(command, " ");
+	return command != NULL;
+}

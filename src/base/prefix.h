@@ -1,0 +1,24 @@
+/* What stands before a tool's own text on a line: time stamps, launchers' labels, shell prompts. */
+#ifndef VD_BASE_PREFIX_H
+#define VD_BASE_PREFIX_H
+
+#include "base/strings.h"
+
+/* Each gives what follows its prefix and one blank, or `line` itself where there is none. */
+
+/* "2025-03-01T10:00:00.123Z", "[10:00:00]", "Mar  1 10:00:00", "1740823200.123456". */
+const char *vd_skip_stamp(const char *line);
+/* srun's "12:", mpirun's "[1,0]<stdout>:", torchrun's "[rank0]:", Ray's "(Worker pid=7)". */
+const char *vd_skip_rank_label(const char *line);
+/* pdsh's "node1:", "[node1]" or compose's "node1 |". The name lies within line. */
+const char *vd_skip_host_label(const char *line, const char **name, size_t *name_bytes);
+
+struct vd_prompt {
+	char host[64]; /* empty if the prompt names none */
+	const char *command; /* within the line */
+};
+
+/* Whether the line is a shell prompt, such as "ops@node1:~$ lspci" or "$ lspci". */
+bool vd_prompt_scan(const char *line, struct vd_prompt *prompt);
+
+#endif

@@ -1,0 +1,171 @@
+/* What went wrong: NCCL's warnings, its few INFO lines that matter, and its libraries' messages. */
+#include "nccl/log_reader.h"
+
+#include <errno.h>
+
+/* Enough for every host of a large job to fail in a few ways. */
+#define MAX_EVENTS 8192
+#define MAX_OTHER_WARNINGS 16
+
+static const struct sign {
+	const char *text;
+	const char *also;
+	enum vd_nccl_event_kind kind;
+	bool anywhere; /* also outside NCCL's records: PyTorch repeats the last error bare */
+} signs[] = {
+	{ "Got completion ", "vendor", VD_NCCL_COMPLETION_FAILED, true },
+	{ "Call to ibv_modify_qp ", "failed", VD_NCCL_CONNECT_FAILED, true },
+	{ "Call to ibv_reg_", "failed", VD_NCCL_REGISTER_FAILED, true },
+	{ "Call to ibv_create_", "failed", VD_NCCL_CREATE_FAILED, true },
+	{ "libibverbs: Warning: no userspace", NULL, VD_NCCL_NO_PROVIDER, true },
+	{ "libibverbs: Warning: Driver ", "kernel ABI", VD_NCCL_NO_PROVIDER, true },
+	{ "libibverbs: Warning: couldn't open config", NULL, VD_NCCL_NO_PROVIDER, true },
+	{ "Test NCCL failure", NULL, VD_NCCL_TEST_FAILED, true },
+	{ "Test CUDA failure", NULL, VD_NCCL_TEST_FAILED, true },
+	{ "socketStartConnect: ", "failed", VD_NCCL_SOCKET_FAILED, true },
+	{ "socketPollConnect", NULL, VD_NCCL_SOCKET_FAILED, false },
+	{ "onnect to ", "failed", VD_NCCL_SOCKET_FAILED, false },
+	{ "Failed to open libibverbs", NULL, VD_NCCL_NO_VERBS_LIBRARY, false },
+	{ "Unable to open device ", NULL, VD_NCCL_DEVICE_UNOPENED, false },
+	{ "NET/IB : No device found", NULL, VD_NCCL_NO_DEVICE, false },
+	{ "async event", "port error", VD_NCCL_PORT_ERROR, false },
+	{ "Try selecting NICs of only one link type", NULL, VD_NCCL_MIXED_LINKS, false },
+	{ "Could not open XML topology file ", NULL, VD_NCCL_TOPO_UNREAD, false },
+	{ "XML Parse", "rror", VD_NCCL_TOPO_MALFORMED, false },
+	{ "XML Parse : Unexpected", NULL, VD_NCCL_TOPO_MALFORMED, false },
+	{ "XML Parse : unterminated", NULL, VD_NCCL_TOPO_MALFORMED, false },
+	{ "XML Mismatch", NULL, VD_NCCL_TOPO_MALFORMED, false },
+	{ "XML Topology has wrong version", NULL, VD_NCCL_TOPO_MALFORMED, false },
+	{ "KV Convert to int : ", "GT/s", VD_NCCL_SPEED_UNKNOWN, false },
+};
+
+static const struct sign *find_sign(const char *message, bool in_record)
+{
+	for (const struct sign *sign = signs; sign < signs + VD_COUNT(signs); sign++) {
+		if ((in_record || sign->anywhere) && strstr(message, sign->text) &&
+		    (!sign->also || strstr(message, sign->also)))
+			return sign;
+	}
+	return NULL;
+}
+
+/* By the text, which the log's machine chose, and not by this machine's strerror(). */
+static int errno_in(const char *message)
+{
+	static const struct {
+		const char *text;
+		int number;
+	} errors[] = {
+		{ "Cannot allocate memory", ENOMEM },
+		{ "Bad address", EFAULT },
+		{ "Invalid argument", EINVAL },
+		{ "No such device", ENODEV },
+		{ "No data available", ENODATA },
+		{ "timed out", ETIMEDOUT },
+		{ "Network is unreachable", ENETUNREACH },
+		{ "No route to host", EHOSTUNREACH },
+		{ "Connection refused", ECONNREFUSED },
+		{ "not permitted", EPERM },
+		{ "not supported", EOPNOTSUPP },
+	};
+
+	for (size_t i = 0; i < VD_COUNT(errors); i++) {
+		if (strstr(message, errors[i].text))
+			return errors[i].number;
+	}
+	return 0;
+}
+
+/* "with error 12,", "with status=12 " or "with status=IBV_WC_RETRY_EXC_ERR(12)". */
+static int completion_status(const char *message)
+{
+	const char *named = strstr(message, "status=IBV_");
+	long status;
+
+	if (vd_log_number(named, "(", &status) || vd_log_number(message, "status=", &status) ||
+	    vd_log_number(message, "with error ", &status))
+		return (int)status;
+	return 0;
+}
+
+static char *nic_in(const char *message)
+{
+	static const char *const labels[] = { " hca ", " on dev ", "open device " };
+
+	for (size_t i = 0; i < VD_COUNT(labels); i++) {
+		if (strstr(message, labels[i]))
+			return vd_log_word(message, labels[i], ":,");
+	}
+	/* "NET/IB : mlx5_0:1 Got async event". */
+	return vd_has(message, ":1 Got ") || vd_has(message, ":2 Got ") ?
+		       vd_log_word(message, "NET/IB :", ":") :
+		       NULL;
+}
+
+static char *first_word(const char *message, const char *label, const char *other_label,
+			const char *stops)
+{
+	return vd_log_word(message, vd_has(message, label) ? label : other_label, stops);
+}
+
+static void describe(struct vd_nccl_event *event, const char *message)
+{
+	event->peer = first_word(message, "from peer ", "onnect to ", "<");
+	event->local_gid = first_word(message, " localGid ", ", local GID ", ",");
+	/* The index comes first under the same words. */
+	if (vd_same(event->local_gid, "index")) {
+		free(event->local_gid);
+		event->local_gid =
+			vd_log_word(vd_after(message, "GID index "), ", local GID ", ",");
+	}
+	event->remote_gid = vd_has(message, ", remote GID ") ?
+				    vd_log_word(message, ", remote GID ", ",") :
+				    first_word(message, " remoteGids", " remoteGid ", ",");
+}
+
+static bool has_room(const struct vd_nccl_job *job, enum vd_nccl_event_kind kind)
+{
+	return job->events.count <
+	       (kind == VD_NCCL_OTHER_WARNING ? MAX_OTHER_WARNINGS : MAX_EVENTS);
+}
+
+bool vd_log_read_event(struct vd_nccl_reader *reader, const char *host, const char *message,
+		       bool warning)
+{
+	const struct sign *sign = find_sign(message, warning || host);
+	struct vd_nccl_job *job = &reader->job;
+
+	/* A call that is tried again may yet succeed, and warns if it does not. */
+	if ((!sign && !warning) || (!warning && vd_has(message, "retrying")))
+		return false;
+
+	enum vd_nccl_event_kind kind = sign ? sign->kind : VD_NCCL_OTHER_WARNING;
+	int status =
+		kind == VD_NCCL_COMPLETION_FAILED ? completion_status(message) : errno_in(message);
+	vd_autofree char *nic = nic_in(message);
+	vd_autofree char *key =
+		vd_format("%d %d %s %s", kind, status, vd_or(host, ""), vd_or(nic, ""));
+	size_t position;
+
+	if (kind == VD_NCCL_TEST_FAILED)
+		reader->state.ended = true;
+	if (vd_map_get(&reader->state.event_positions, key, &position)) {
+		job->events.at[position].count++;
+	} else if (has_room(job, kind)) {
+		vd_map_put(&reader->state.event_positions, key, job->events.count);
+
+		struct vd_nccl_event *event = vd_push(&job->events);
+
+		*event = (struct vd_nccl_event){
+			.kind = kind,
+			.host = vd_copy(host),
+			.line = vd_log_cite(reader, message),
+			.count = 1,
+			.status = status,
+			.nic = vd_steal(&nic),
+			.after_results = job->test && job->test->rows.count,
+		};
+		describe(event, message);
+	}
+	return true;
+}
