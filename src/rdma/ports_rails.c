@@ -1,0 +1,271 @@
+/*
+ * Which ports are rails. Nothing on a machine says so, but rails come as a set of equal cards that
+ * together carry more than the others. So the leading kind of port is found, and each port is held
+ * against it.
+ */
+#include "rdma/ports.h"
+
+/* An Ethernet card this slow does not outweigh several cards of another kind that are all down. */
+#define FRONT_END_MAX_GBPS 100
+/* From this many working rails on, their number tells whether a dead card belongs with them. */
+#define FULL_SET_MIN_RAILS 4
+
+/* The ports of one model and link layer. */
+struct kind {
+	const struct vd_port *best; /* the fastest that is up, else the first */
+	size_t up;
+	size_t cards;
+	size_t cards_up;
+	double total_gbps;
+};
+
+struct machine {
+	const struct vd_port_facts *ports;
+	struct kind rails;
+	const struct vd_port *front_end; /* the one port with a default route, if only one has */
+};
+
+/* In INIT the cable is in and the link trained: only the subnet manager is missing. */
+static bool is_up(const struct vd_port *port)
+{
+	return port->state != VD_STATE_DOWN;
+}
+
+static bool differs(const char *a, const char *b)
+{
+	return a && b && strcmp(a, b) != 0;
+}
+
+static bool same_layer(const struct vd_port *a, const struct vd_port *b)
+{
+	return !a->link_layer || !b->link_layer || a->link_layer == b->link_layer;
+}
+
+static bool same_model(const struct vd_port *a, const struct vd_port *b)
+{
+	return !a->part_id.known || !b->part_id.known || a->part_id.value == b->part_id.value;
+}
+
+static bool same_kind(const struct vd_port *a, const struct vd_port *b)
+{
+	return same_layer(a, b) && same_model(a, b);
+}
+
+static bool is_slower(const struct vd_port *a, const struct vd_port *b)
+{
+	return a->rate_gbps.known && b->rate_gbps.known && a->rate_gbps.value < b->rate_gbps.value;
+}
+
+static bool has_smaller_mtu(const struct vd_port *a, const struct vd_port *b)
+{
+	return a->mtu_bytes.known && b->mtu_bytes.known && a->mtu_bytes.value < b->mtu_bytes.value;
+}
+
+struct card {
+	size_t ports;
+	size_t up;
+	size_t place; /* of the port that was asked about */
+};
+
+static struct card card_of(const struct vd_port_facts *ports, const struct vd_port *port)
+{
+	struct card card = { 0 };
+
+	vd_for_each(other, &ports->ports) {
+		if (other != port && !(same_kind(other, port) && vd_ports_share_card(other, port)))
+			continue;
+		card.place += other < port;
+		card.up += is_up(other);
+		card.ports++;
+	}
+	return card;
+}
+
+static bool is_better(const struct vd_port *port, const struct vd_port *best)
+{
+	if (is_up(port) != is_up(best))
+		return is_up(port);
+	return is_up(port) && !is_slower(port, best) &&
+	       (is_slower(best, port) || has_smaller_mtu(best, port));
+}
+
+static struct kind kind_of(const struct vd_port_facts *ports, const struct vd_port *first)
+{
+	struct kind kind = { .best = first };
+
+	vd_for_each(port, &ports->ports) {
+		if (!same_kind(port, first))
+			continue;
+
+		struct card card = card_of(ports, port);
+
+		if (is_better(port, kind.best))
+			kind.best = port;
+		kind.cards += !card.place;
+		kind.cards_up += !card.place && card.up;
+		kind.up += is_up(port);
+		kind.total_gbps += vd_port_line_gbps(ports, port).value;
+	}
+	return kind;
+}
+
+/* With every rail down, the one port that works is the front end's, and must not lead. */
+static bool is_dead_fabric(const struct kind *dead, const struct kind *live)
+{
+	return dead->cards >= 2 && live->cards == 1 && live->best->link_layer == VD_LINK_ETHERNET &&
+	       live->best->rate_gbps.value <= FRONT_END_MAX_GBPS &&
+	       (dead->best->link_layer == VD_LINK_INFINIBAND || dead->cards >= FULL_SET_MIN_RAILS);
+}
+
+static bool leads(const struct kind *a, const struct kind *b)
+{
+	if (!a->up && !b->up)
+		return a->cards > b->cards;
+	if (!a->up || !b->up)
+		return a->up ? !is_dead_fabric(b, a) : is_dead_fabric(a, b);
+	if (a->total_gbps > 0 && b->total_gbps > 0 && a->total_gbps != b->total_gbps)
+		return a->total_gbps > b->total_gbps;
+	if (is_slower(a->best, b->best) || is_slower(b->best, a->best))
+		return is_slower(b->best, a->best);
+	if (a->cards_up != b->cards_up)
+		return a->cards_up > b->cards_up;
+	if (!same_layer(a->best, b->best))
+		return a->best->link_layer != VD_LINK_ETHERNET;
+	return has_smaller_mtu(b->best, a->best);
+}
+
+static bool starts_kind(const struct vd_port_facts *ports, const struct vd_port *port)
+{
+	for (const struct vd_port *other = ports->ports.at; other < port; other++) {
+		if (same_kind(other, port))
+			return false;
+	}
+	return true;
+}
+
+static struct machine survey(const struct vd_port_facts *ports)
+{
+	struct machine machine = { .ports = ports };
+	size_t default_routes = 0;
+
+	vd_for_each(port, &ports->ports) {
+		const struct vd_netdev *netdev = vd_port_ip_netdev(ports, port);
+
+		if (netdev && vd_is_true(netdev->default_route))
+			machine.front_end = default_routes++ ? NULL : port;
+		if (!starts_kind(ports, port))
+			continue;
+
+		struct kind kind = kind_of(ports, port);
+
+		if (!machine.rails.best || leads(&kind, &machine.rails))
+			machine.rails = kind;
+	}
+	return machine;
+}
+
+/* A slower port of the rails' own model is a slow rail, unless something else sets it apart. */
+static const char *why_slow_port_is_no_rail(const struct machine *machine,
+					    const struct vd_port *port)
+{
+	const struct vd_port *best = machine->rails.best;
+
+	if (!same_model(port, best) || differs(port->board_id, best->board_id))
+		return "it is slower than the rails, and another model";
+	if (has_smaller_mtu(port, best))
+		return "it is slower than the rails, and has a smaller MTU";
+	if (!vd_is_true(port->is_vf) &&
+	    card_of(machine->ports, port).ports > card_of(machine->ports, best).ports)
+		return "it is slower than the rails, and on a card with more ports";
+	return NULL;
+}
+
+static const char *why_management(const struct machine *machine, const struct vd_port *port)
+{
+	const struct vd_port *best = machine->rails.best;
+	bool other_model = !same_model(port, best) || differs(port->board_id, best->board_id);
+
+	if (!same_layer(port, best))
+		return port->link_layer == VD_LINK_ETHERNET ?
+			       "it is Ethernet, and the rails are not" :
+			       "it is not on the rails' kind of network";
+	if (!machine->rails.up)
+		return "it is another model than the rails, which are all down";
+	if (port == best)
+		return NULL;
+	if (port == machine->front_end &&
+	    (other_model || is_slower(port, best) || has_smaller_mtu(port, best)))
+		return "it carries the default route, and is unlike the rails";
+	if (is_slower(port, best))
+		return why_slow_port_is_no_rail(machine, port);
+	if (!same_model(port, best) && has_smaller_mtu(port, best))
+		return "it is another model than the rails, with a smaller MTU";
+	return NULL;
+}
+
+static bool is_power_of_two(size_t count)
+{
+	return count && !(count & (count - 1));
+}
+
+/* Whether the kind has a card that uses more ports than this one does. */
+static bool card_lacks_a_port(const struct machine *machine, const struct card *card)
+{
+	size_t fuller = 0, others = 0;
+
+	vd_for_each(port, &machine->ports->ports) {
+		struct card other = card_of(machine->ports, port);
+
+		if (other.place || !other.up || !same_kind(port, machine->rails.best))
+			continue;
+		fuller += other.up > card->up;
+		others++;
+	}
+	return fuller * 2 >= others;
+}
+
+static const char *why_unused(const struct machine *machine, const struct vd_port *port)
+{
+	const struct kind *rails = &machine->rails;
+	struct card card = card_of(machine->ports, port);
+	struct card model = card_of(machine->ports, rails->best);
+
+	if (!same_kind(port, rails->best) || differs(port->board_id, rails->best->board_id))
+		return "it is down, and another kind of port than the rails";
+	if (vd_port_routable_gid(port))
+		return NULL;
+	if (card.up)
+		return card_lacks_a_port(machine, &card) ? NULL :
+							   "it is the spare port of a card in use";
+	if (card.ports != model.ports)
+		return "it is down, and on another kind of card than the rails";
+	if (model.up < model.ports && card.place != model.place)
+		return "it is down, as is the same port of the other cards";
+	if (rails->cards_up >= FULL_SET_MIN_RAILS && is_power_of_two(rails->cards_up) &&
+	    rails->cards < rails->cards_up * 3 / 2)
+		return "it is down, and the rails are a full set without it";
+	return NULL;
+}
+
+struct vd_port_roles vd_ports_roles(const struct vd_port_facts *ports)
+{
+	struct vd_port_roles roles = { 0 };
+
+	if (!ports || !ports->ports.count)
+		return roles;
+
+	struct machine machine = survey(ports);
+
+	vd_for_each(port, &ports->ports) {
+		struct vd_port_role *role = vd_push(&roles);
+
+		role->port = port;
+		role->reason =
+			is_up(port) ? why_management(&machine, port) : why_unused(&machine, port);
+		if (role->reason)
+			role->use = is_up(port) ? VD_PORT_MANAGEMENT : VD_PORT_UNUSED;
+		else
+			role->reason = "it is of the kind that carries most";
+	}
+	return roles;
+}
