@@ -1,4 +1,58 @@
-/* PLACEHOLDER */
 #include "cli/command.h"
 
-const struct vd_command vd_explain_command = { .name = "explain", .hidden = true };
+#include "cli/output.h"
+#include "reports/explain.h"
+
+static int unknown_id(const char *id, struct vd_error *err)
+{
+	vd_autostrings struct vd_strings similar = { 0 };
+
+	for (int cause = VD_NO_CAUSE + 1; cause < VD_CAUSE_COUNT; cause++) {
+		if (strcasestr(vd_cause(cause)->id, id))
+			vd_strings_add(&similar, vd_cause(cause)->id);
+	}
+
+	vd_autofree char *names = vd_strings_brief(&similar, 6);
+
+	if (similar.count)
+		return vd_fail(err, VD_ERR_USAGE, "no finding is called '%s'; did you mean %s?", id, names);
+	return vd_fail(err, VD_ERR_USAGE, "no finding is called '%s'; 'vmdiag explain' lists them", id);
+}
+
+static void report(struct vd_term *term, const void *cause)
+{
+	if (cause)
+		vd_report_cause(term, cause);
+	else
+		vd_report_causes(term);
+}
+
+static int run(struct vd_call *call, void *args, struct vd_error *err)
+{
+	const char *id = call->operands.count ? call->operands.at[0] : NULL;
+	const struct vd_cause *cause = id ? vd_cause_named(id) : NULL;
+
+	(void)args;
+	if (id && !cause)
+		return unknown_id(id, err);
+
+	vd_autojson *json = vd_causes_to_json(cause);
+	struct vd_output output = { .title = "Findings", .json = json, .write = report, .data = cause };
+
+	if (call->output)
+		return vd_output_save(&output, call->output, call->verbose, err);
+	vd_output_print(&output, call->json, call->verbose);
+	return VD_EXIT_CLEAN;
+}
+
+const struct vd_command vd_explain_command = {
+	.name = "explain",
+	.usage = "[ID]",
+	.summary = "what a finding means, how to confirm it and how to fix it",
+	.description = "Explains one finding. With no ID it lists them all, and with --verbose "
+		       "explains them all.",
+	.examples = "vmdiag explain acs-direct-trans-off",
+	.takes = VD_TAKES_NO_RESULT,
+	.max_operands = 1,
+	.run = run,
+};

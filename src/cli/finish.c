@@ -1,13 +1,12 @@
 /* How a command ends: the verdict, on the terminal and in a file, and the exit status. */
 #include "cli/command.h"
 
-#include "base/file.h"
-#include "cli/status.h"
+#include "cli/output.h"
 #include "diag/rank.h"
 #include "diag/redact.h"
 #include "reports/verdict.h"
-
-#define JSON_FLAGS (JSON_INDENT(1) | JSON_REAL_PRECISION(15))
+#include "reports/writer.h"
+#include "version.h"
 
 struct vd_result *vd_call_diagnose(struct vd_call *call, unsigned families)
 {
@@ -27,41 +26,39 @@ struct vd_result *vd_call_diagnose(struct vd_call *call, unsigned families)
 	return result;
 }
 
+struct page {
+	const struct vd_result *result;
+	vd_report_fn *report;
+};
+
+/* A terminal shows its last lines, and a document its first: the verdict goes where the eye is. */
+static void write_page(struct vd_term *term, const void *data)
+{
+	const struct page *page = data;
+	bool verdict_first = term->writer != &vd_plain_writer;
+
+	if (verdict_first)
+		vd_report_verdict(term, page->result);
+	if (page->report)
+		page->report(term, page->result);
+	if (!verdict_first)
+		vd_report_verdict(term, page->result);
+}
+
 int vd_call_save(const struct vd_call *call, const struct vd_result *result, vd_report_fn *report,
 		 struct vd_error *err)
 {
-	(void)report;
-	if (!call->output)
-		return 0;
+	vd_autofree char *title = vd_format("vmdiag %s (version " VD_VERSION ")", call->command->name);
+	struct vd_output output = { title, write_page, &(struct page){ result, report }, result };
 
-	vd_autojson *json = vd_result_to_json(result);
-	vd_autofree char *text = json_dumps(json, JSON_FLAGS);
-
-	if (!text)
-		abort();
-
-	size_t length = strlen(text);
-
-	text[length] = '\n';
-	return vd_file_write(call->output, text, length + 1, err);
+	return call->output ? vd_output_save(&output, call->output, call->verbose, err) : 0;
 }
 
 void vd_call_print(const struct vd_call *call, const struct vd_result *result, vd_report_fn *report)
 {
-	struct vd_term term = vd_term_on(stdout);
+	struct vd_output output = { NULL, write_page, &(struct page){ result, report }, result };
 
-	vd_status_erase();
-	if (call->json) {
-		vd_autojson *json = vd_result_to_json(result);
-
-		json_dumpf(json, stdout, JSON_FLAGS);
-		putchar('\n');
-		return;
-	}
-	term.verbose = call->verbose;
-	if (report)
-		report(&term, result);
-	vd_report_verdict(&term, result);
+	vd_output_print(&output, call->json, call->verbose);
 }
 
 enum vd_exit vd_exit_status(const struct vd_result *result)

@@ -13,15 +13,6 @@ static const struct vd_command *command_named(const char *name)
 	return NULL;
 }
 
-static bool is_finding_id(const char *id)
-{
-	for (int cause = VD_NO_CAUSE + 1; cause < VD_CAUSE_COUNT; cause++) {
-		if (vd_same(vd_cause(cause)->id, id))
-			return true;
-	}
-	return false;
-}
-
 /* Everything that can be refused is refused here, before anything is measured. */
 static int prepare(struct vd_call *call, struct vd_error *err)
 {
@@ -33,7 +24,7 @@ static int prepare(struct vd_call *call, struct vd_error *err)
 		return vd_fail(err, VD_ERR_USAGE, "unexpected argument '%s'",
 			       call->operands.at[call->command->max_operands]);
 	vd_for_each(id, &call->ignore) {
-		if (!is_finding_id(*id))
+		if (!vd_cause_named(*id))
 			return vd_fail(
 				err, VD_ERR_USAGE,
 				"--ignore: no finding is called '%s'; 'vmdiag explain' lists them",

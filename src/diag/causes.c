@@ -1,78 +1,48 @@
 #include "diag/causes.h"
 
+#include "base/strings.h"
+
 const char *const vd_severity_names[] = { "", "note", "warning", "error", NULL };
 
-static const struct vd_cause causes[VD_CAUSE_COUNT] = {
-	[VD_ACS_REDIRECT_ON] = { "acs-redirect-on", VD_ERROR },
-	[VD_ACS_DIRECT_TRANS_OFF] = { "acs-direct-trans-off", VD_ERROR },
-	[VD_ACS_TRANSLATION_BLOCKED] = { "acs-translation-blocked", VD_ERROR },
-	[VD_ACS_REDIRECT_MIXED] = { "acs-redirect-mixed", VD_ERROR },
-	[VD_ACS_ISOLATION_OFF] = { "acs-isolation-off", VD_ERROR },
-	[VD_ATS_OFF] = { "ats-off", VD_ERROR },
-	[VD_ATS_UNUSED] = { "ats-unused", VD_WARNING },
-	[VD_IOMMU_TRANSLATING] = { "iommu-translating", VD_WARNING },
-	[VD_PCIE_LINK_DEGRADED] = { "pcie-link-degraded", VD_ERROR },
-	[VD_PCIE_ERRORS] = { "pcie-errors", VD_WARNING },
-	[VD_RELAXED_ORDERING_OFF] = { "relaxed-ordering-off", VD_WARNING },
-	[VD_READ_WINDOW_SMALL] = { "read-window-small", VD_WARNING },
-	[VD_BAR1_SMALL] = { "bar1-small", VD_WARNING },
-	[VD_P2P_BAR_UNMAPPED] = { "p2p-bar-unmapped", VD_ERROR },
-	[VD_NIC_FAR_FROM_GPU] = { "nic-far-from-gpu", VD_WARNING },
-	[VD_GUEST_TOPOLOGY_FLAT] = { "guest-topology-flat", VD_ERROR },
-	[VD_GUEST_NUMA_HIDDEN] = { "guest-numa-hidden", VD_WARNING },
-	[VD_TOPO_PAIRING_WRONG] = { "topo-pairing-wrong", VD_ERROR },
-	[VD_TOPO_LINK_SPEED_WRONG] = { "topo-link-speed-wrong", VD_ERROR },
-	[VD_TOPO_SWITCH_MISMODELLED] = { "topo-switch-mismodelled", VD_WARNING },
-	[VD_TOPO_FILE_UNREAD] = { "topo-file-unread", VD_ERROR },
-	[VD_TOPO_FILE_STALE] = { "topo-file-stale", VD_ERROR },
-	[VD_TOPO_AFFINITY_WRONG] = { "topo-affinity-wrong", VD_WARNING },
-	[VD_NVLINK_MISSING] = { "nvlink-missing", VD_ERROR },
-	[VD_HUGEPAGES_OFF] = { "hugepages-off", VD_WARNING },
-	[VD_VCPU_UNPINNED] = { "vcpu-unpinned", VD_WARNING },
-	[VD_GDR_UNAVAILABLE] = { "gdr-unavailable", VD_ERROR },
-	[VD_GDR_READ_SLOW] = { "gdr-read-slow", VD_WARNING },
-	[VD_SOCKET_FALLBACK] = { "socket-fallback", VD_ERROR },
-	[VD_WRONG_NIC] = { "wrong-nic", VD_WARNING },
-	[VD_TWO_NODE_MISREAD] = { "two-node-misread", VD_WARNING },
-	[VD_CPU_BINDING] = { "cpu-binding", VD_WARNING },
-	[VD_MEMLOCK_LOW] = { "memlock-low", VD_WARNING },
-	[VD_NCCL_SETTING_HARMFUL] = { "nccl-setting-harmful", VD_WARNING },
-	[VD_WRONG_RESULTS] = { "wrong-results", VD_ERROR },
-	[VD_NIC_PAUSING_NETWORK] = { "nic-pausing-network", VD_WARNING },
-	[VD_NETWORK_PAUSING_NIC] = { "network-pausing-nic", VD_WARNING },
-	[VD_NIC_PCIE_STALLED] = { "nic-pcie-stalled", VD_WARNING },
-	[VD_PACKET_LOSS] = { "packet-loss", VD_WARNING },
-	[VD_LINK_ERRORS] = { "link-errors", VD_WARNING },
-	[VD_PORT_DOWN] = { "port-down", VD_ERROR },
-	[VD_PORT_SLOW] = { "port-slow", VD_WARNING },
-	[VD_ROCE_QOS] = { "roce-qos", VD_WARNING },
-	[VD_ROCE_CC_ECE] = { "roce-cc-ece", VD_WARNING },
-	[VD_MTU_MISMATCH] = { "mtu-mismatch", VD_WARNING },
-	[VD_MTU_SMALL] = { "mtu-small", VD_WARNING },
-	[VD_GID_WRONG] = { "gid-wrong", VD_ERROR },
-	[VD_SAME_SUBNET] = { "same-subnet", VD_WARNING },
-	[VD_CROSS_RAIL] = { "cross-rail", VD_WARNING },
-	[VD_PATH_COLLISION] = { "path-collision", VD_WARNING },
-	[VD_VF_RATE_LIMIT] = { "vf-rate-limit", VD_WARNING },
-	[VD_GPU_MEMORY_SLOW] = { "gpu-memory-slow", VD_ERROR },
-	[VD_SHARED_UPLINK] = { "shared-uplink", VD_ERROR },
-	[VD_SLOW_RAIL] = { "slow-rail", VD_WARNING },
-	[VD_SLOW_NODE] = { "slow-node", VD_WARNING },
-	[VD_NODE_UNREACHABLE] = { "node-unreachable", VD_ERROR },
-	[VD_PERFTEST_NOT_REPRESENTATIVE] = { "perftest-not-representative", VD_NOTE },
-	[VD_BELOW_BASELINE] = { "below-baseline", VD_WARNING },
-	[VD_UNEXPLAINED_LOSS] = { "unexplained-loss", VD_WARNING },
-	[VD_GPU_PCIE_SLOW] = { "gpu-pcie-slow", VD_WARNING },
-	[VD_GPU_ROWS_REMAPPED] = { "gpu-rows-remapped", VD_WARNING },
-	[VD_GPU_SLOWDOWN] = { "gpu-slowdown", VD_WARNING },
-	[VD_GPU_ECC] = { "gpu-ecc", VD_ERROR },
-	[VD_GPU_XID] = { "gpu-xid", VD_ERROR },
-	[VD_GPU_UNRESPONSIVE] = { "gpu-unresponsive", VD_ERROR },
-	[VD_GPU_COPY_SLOW] = { "gpu-copy-slow", VD_WARNING },
-	[VD_GPU_DCGM_FAILED] = { "gpu-dcgm-failed", VD_ERROR },
+const struct vd_cause_group *const vd_cause_groups[] = {
+	&vd_pcie_causes, &vd_topo_causes, &vd_nccl_causes, &vd_network_causes, &vd_measured_causes,
+	&vd_gpu_causes, NULL,
 };
+
+static const struct vd_cause *find(enum vd_cause_id cause, const char *id,
+				   const struct vd_cause_group **group)
+{
+	for (const struct vd_cause_group *const *in = vd_cause_groups; *in; in++) {
+		*group = *in;
+		for (const struct vd_cause *row = (*in)->causes; row->id; row++) {
+			if (id ? vd_same(row->id, id) : row->cause == cause)
+				return row;
+		}
+	}
+	return NULL;
+}
 
 const struct vd_cause *vd_cause(enum vd_cause_id cause)
 {
-	return &causes[cause];
+	const struct vd_cause_group *group;
+	const struct vd_cause *row = find(cause, NULL, &group);
+
+	if (!row)
+		abort();
+	return row;
+}
+
+const struct vd_cause *vd_cause_named(const char *id)
+{
+	const struct vd_cause_group *group;
+
+	return find(VD_NO_CAUSE, id, &group);
+}
+
+const char *vd_cause_needs(enum vd_cause_id cause)
+{
+	const struct vd_cause_group *group;
+	const struct vd_cause *row = find(cause, NULL, &group);
+
+	return row ? vd_or(row->needs, group->needs) : NULL;
 }

@@ -84,10 +84,34 @@ enum vd_cause_id {
 };
 
 struct vd_cause {
+	enum vd_cause_id cause;
 	const char *id;
 	enum vd_severity severity; /* unless a rule says otherwise */
+	/* A rough share of the bandwidth. It orders findings whose cost is unknown, and is never shown. */
+	double usual_loss;
+	const char *title; /* a clause, so that a chain reads "TITLE, so EFFECT, so TITLE" */
+	const char *effect;
+	const char *meaning;
+	const char *look_alike;
+	const char *confirm;
+	const char *fix;
+	const char *needs; /* the reason when it is not checked, where the group's does not fit */
 };
 
-const struct vd_cause *vd_cause(enum vd_cause_id cause);
+struct vd_cause_group {
+	const char *title;
+	const char *needs;
+	const struct vd_cause *causes; /* ends with a zeroed row */
+};
+
+extern const struct vd_cause_group vd_pcie_causes, vd_topo_causes, vd_nccl_causes,
+	vd_network_causes, vd_measured_causes, vd_gpu_causes;
+extern const struct vd_cause_group *const vd_cause_groups[];
+
+const struct vd_cause *vd_cause(enum vd_cause_id cause) VD_NONNULL_RESULT;
+/* NULL for an id that the catalogue lacks. */
+const struct vd_cause *vd_cause_named(const char *id);
+/* What evidence it takes, and how to get it. */
+const char *vd_cause_needs(enum vd_cause_id cause);
 
 #endif

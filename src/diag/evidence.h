@@ -65,7 +65,7 @@ struct vd_evidence {
 	struct vd_real link_rate_gbps; /* from --link-rate */
 	struct vd_roster *roster; /* the launcher and its agents */
 	VD_ARRAY(struct vd_rdma_run) rdma_runs;
-	VD_ARRAY(struct vd_nccl_job) nccl_jobs;
+	struct vd_nccl_jobs nccl_jobs;
 	VD_ARRAY(struct vd_sweep) sweeps;
 	VD_ARRAY(struct vd_skipped) skipped;
 };

@@ -1,15 +1,224 @@
 #include "diag/rank.h"
 
+#include "base/map.h"
+#include "diag/pci_role.h"
+#include "diag/symptoms.h"
+
+/* Linking is quadratic. Nobody reads past this many findings, so the rest are only sorted. */
+#define MOST_LINKED 512
+/* Something that is only suspected counts for this much of its usual cost. */
+#define SUSPECTED_WEIGHT 0.5
+
+struct entry {
+	struct vd_finding finding;
+	size_t order; /* in which it was found, which settles ties */
+	double loss; /* its own, or that of the worst symptom that it accounts for */
+	unsigned sides; /* a bit for each enum vd_side among its nodes */
+	struct vd_map nodes;
+	bool placed;
+};
+
+struct ranking {
+	struct entry *entries;
+	size_t count, linked;
+	bool *leads; /* [cause * linked + symptom] */
+};
+
+static double own_loss(const struct vd_finding *finding)
+{
+	double usual = vd_cause(finding->cause)->usual_loss;
+
+	/* What is left over stays below whatever was found, however large it is. */
+	if (finding->cause == VD_UNEXPLAINED_LOSS)
+		return VD_MIN(usual, finding->loss_share.known ? finding->loss_share.value : usual);
+	if (finding->loss_share.known)
+		return finding->loss_share.value;
+	return finding->certainty == VD_SUSPECTED ? usual * SUSPECTED_WEIGHT : usual;
+}
+
+/* Corrupt data and broken isolation come before any loss of speed, and notes after. */
+static int tier(const struct vd_finding *finding)
+{
+	if (finding->severity == VD_NOTE)
+		return 0;
+	if (finding->cause == VD_WRONG_RESULTS)
+		return 3;
+	return finding->cause == VD_ACS_ISOLATION_OFF ? 2 : 1;
+}
+
 static int compare(const void *left, const void *right)
 {
-	const struct vd_finding *a = left, *b = right;
+	const struct entry *a = left, *b = right;
 
-	return a->severity != b->severity ? (int)b->severity - (int)a->severity :
-					    (int)a->cause - (int)b->cause;
+	if (tier(&a->finding) != tier(&b->finding))
+		return tier(&b->finding) - tier(&a->finding);
+	if (a->loss != b->loss)
+		return a->loss > b->loss ? -1 : 1;
+	if (a->finding.certainty != b->finding.certainty)
+		return (int)b->finding.certainty - (int)a->finding.certainty;
+	if (a->finding.severity != b->finding.severity)
+		return (int)b->finding.severity - (int)a->finding.severity;
+	return a->order < b->order ? -1 : a->order > b->order;
+}
+
+static bool share_a_node(const struct entry *a, const struct entry *b)
+{
+	vd_for_each(node, &a->finding.nodes) {
+		if (vd_map_get(&b->nodes, *node, NULL))
+			return true;
+	}
+	return false;
+}
+
+static bool share_a_nic(const struct vd_finding *a, const struct vd_finding *b)
+{
+	vd_for_each(nic, &a->nics) {
+		if (vd_strings_has(&b->nics, *nic))
+			return true;
+	}
+	return !a->nics.count || !b->nics.count;
+}
+
+/*
+ * Two findings are on one path unless the evidence puts them apart. A host and its guest have
+ * different names for a node and for a NIC, so names count only within one side.
+ */
+static bool on_one_path(const struct entry *cause, const struct entry *symptom)
+{
+	enum vd_cause_id effect = symptom->finding.cause;
+	bool felt_by_peer = effect == VD_NETWORK_PAUSING_NIC || effect == VD_PACKET_LOSS ||
+			    effect == VD_NODE_UNREACHABLE;
+
+	if (cause->sides && symptom->sides && !(cause->sides & symptom->sides))
+		return true;
+	if (cause->sides && symptom->sides && !share_a_node(cause, symptom))
+		return felt_by_peer;
+	return felt_by_peer || share_a_nic(&cause->finding, &symptom->finding);
+}
+
+/* A machine that is only a pile of files could be any node, and so has no side to compare. */
+static void locate(struct ranking *ranking, const struct vd_evidence *evidence)
+{
+	vd_automap struct vd_map sides = { 0 };
+
+	vd_for_each(machine, &evidence->machines) {
+		bool host = machine->side == VD_SIDE_HOST || vd_machine_role(machine) == VD_ROLE_HYPERVISOR;
+
+		if (!machine->unnamed)
+			vd_map_put(&sides, machine->name, host ? VD_SIDE_HOST : VD_SIDE_VM);
+	}
+	for (struct entry *entry = ranking->entries; entry < ranking->entries + ranking->linked; entry++) {
+		vd_for_each(node, &entry->finding.nodes) {
+			size_t side;
+
+			vd_map_put(&entry->nodes, *node, 0);
+			if (vd_map_get(&sides, *node, &side))
+				entry->sides |= 1U << side;
+		}
+	}
+}
+
+static bool leads(const struct ranking *ranking, size_t cause, size_t symptom)
+{
+	return ranking->leads[cause * ranking->linked + symptom];
+}
+
+static void link_entries(struct ranking *ranking)
+{
+	vd_autofree struct vd_symptoms *symptoms = vd_new(struct vd_symptoms);
+
+	vd_symptoms_fill(symptoms);
+	for (size_t i = 0; i < ranking->linked; i++) {
+		struct entry *cause = &ranking->entries[i];
+
+		for (size_t j = 0; j < ranking->linked; j++) {
+			const struct entry *symptom = &ranking->entries[j];
+
+			if (!symptoms->follows[cause->finding.cause][symptom->finding.cause] ||
+			    !tier(&cause->finding) || !tier(&symptom->finding) ||
+			    !on_one_path(cause, symptom))
+				continue;
+			ranking->leads[i * ranking->linked + j] = true;
+			if (cause->finding.certainty != VD_SUSPECTED)
+				cause->loss = VD_MAX(cause->loss, own_loss(&symptom->finding));
+		}
+	}
+}
+
+/* Whether some third finding stands between the two. */
+static bool leads_through_another(const struct ranking *ranking, size_t cause, size_t symptom)
+{
+	for (size_t via = 0; via < ranking->linked; via++) {
+		if (leads(ranking, cause, via) && leads(ranking, via, symptom))
+			return true;
+	}
+	return false;
+}
+
+static bool waits_for_a_cause(const struct ranking *ranking, size_t symptom)
+{
+	for (size_t cause = 0; cause < ranking->linked; cause++) {
+		if (leads(ranking, cause, symptom) && !ranking->entries[cause].placed)
+			return true;
+	}
+	return false;
+}
+
+static size_t next_in_rank(const struct ranking *ranking)
+{
+	size_t best = ranking->linked;
+
+	for (size_t i = 0; i < ranking->linked; i++) {
+		const struct entry *entry = &ranking->entries[i];
+
+		if (!entry->placed &&
+		    (best == ranking->linked || compare(entry, &ranking->entries[best]) < 0) &&
+		    !waits_for_a_cause(ranking, i))
+			best = i;
+	}
+	return best;
+}
+
+/* Symptoms are placed after their causes, so each cause's chain grows in order. */
+static void tell_causes(struct ranking *ranking, size_t symptom)
+{
+	struct vd_finding *finding = &ranking->entries[symptom].finding;
+
+	for (size_t i = 0; i < ranking->linked; i++) {
+		struct vd_finding *cause = &ranking->entries[i].finding;
+
+		if (!leads(ranking, i, symptom))
+			continue;
+		vd_strings_add_once(&cause->chain, finding->id);
+		if (!vd_strings_has(&finding->caused_by, cause->id) &&
+		    !leads_through_another(ranking, i, symptom))
+			vd_strings_add(&finding->caused_by, cause->id);
+	}
 }
 
 void vd_findings_rank(struct vd_findings *findings, const struct vd_evidence *evidence)
 {
-	(void)evidence;
-	vd_sort(findings, compare);
+	size_t count = findings->count, linked = VD_MIN(count, MOST_LINKED);
+	vd_autofree struct entry *entries = vd_alloc(count, sizeof(*entries));
+	vd_autofree bool *matrix = vd_alloc(linked * linked, sizeof(*matrix));
+	vd_autofree size_t *ranked = vd_alloc(linked, sizeof(*ranked));
+	struct ranking ranking = { entries, count, linked, matrix };
+
+	for (size_t i = 0; i < count; i++) {
+		vd_strings_clear(&findings->at[i].caused_by);
+		vd_strings_clear(&findings->at[i].chain);
+		entries[i] = (struct entry){ findings->at[i], i, own_loss(&findings->at[i]) };
+	}
+	qsort(entries, count, sizeof(*entries), compare);
+	locate(&ranking, evidence);
+	link_entries(&ranking);
+	for (size_t i = 0; i < linked; i++) {
+		ranked[i] = next_in_rank(&ranking);
+		entries[ranked[i]].placed = true;
+		tell_causes(&ranking, ranked[i]);
+	}
+	for (size_t i = 0; i < count; i++) {
+		findings->at[i] = entries[i < linked ? ranked[i] : i].finding;
+		vd_map_clear(&entries[i].nodes);
+	}
 }

@@ -209,7 +209,7 @@ static void close_accounts(struct vd_verdict *v)
 		if (!account->asked || account->gap)
 			continue;
 		if (!account->judged)
-			vd_not_checked(v, "%s", vd_or(no_evidence, "no evidence was given"));
+			vd_not_checked(v, "%s", vd_or(no_evidence, vd_cause_needs(v->cause)));
 		else if (!vd_result_find(result, v->cause))
 			vd_strings_add(&result->passed, vd_cause(v->cause)->id);
 	}

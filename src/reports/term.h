@@ -22,9 +22,11 @@ enum vd_style {
 
 struct vd_term {
 	FILE *out;
+	const struct vd_writer *writer; /* terminal text, Markdown or HTML */
 	bool colour;
 	bool verbose; /* --verbose: leave nothing out */
 	bool started;
+	int open; /* the writer's own note of what it has left open */
 };
 
 /* With colour only on a terminal, and not under NO_COLOR. */
@@ -32,6 +34,7 @@ struct vd_term vd_term_on(FILE *out);
 
 /* Starts a section, after a blank line. */
 void vd_term_heading(struct vd_term *term, const char *format, ...) VD_PRINTF(2, 3);
+void vd_term_subheading(struct vd_term *term, enum vd_style style, const char *format, ...) VD_PRINTF(3, 4);
 void vd_term_blank(struct vd_term *term);
 /* Prose, wrapped. */
 void vd_term_text(struct vd_term *term, unsigned indent, enum vd_style style, const char *format,
@@ -59,6 +62,7 @@ struct vd_cell {
 struct vd_table {
 	const char *align;
 	VD_ARRAY(struct vd_cell) cells;
+	bool titled;
 };
 
 void vd_table_cell(struct vd_table *table, enum vd_style style, const char *format, ...)

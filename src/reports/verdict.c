@@ -1,18 +1,197 @@
 #include "reports/verdict.h"
 
+#include "base/units.h"
+#include "diag/pci_role.h"
+#include "reports/finding.h"
+
+/* Without --verbose. */
+#define MOST_FINDINGS 12
+#define MOST_REASONS 6
+#define MOST_IDS 4
+
+static size_t alarm_count(const struct vd_result *result)
+{
+	return vd_result_count(result, VD_ERROR) + vd_result_count(result, VD_WARNING);
+}
+
+static char *counts_text(const struct vd_result *result)
+{
+	vd_autostrings struct vd_strings parts = { 0 };
+
+	for (enum vd_severity severity = VD_ERROR; severity >= VD_NOTE; severity--) {
+		size_t count = vd_result_count(result, severity);
+
+		if (count)
+			vd_strings_addf(&parts, "%zu %s%s", count, vd_severity_names[severity], vd_plural(count));
+	}
+	return vd_strings_join(&parts, ", ");
+}
+
+static size_t unchecked_id_count(const struct vd_result *result)
+{
+	vd_autostrings struct vd_strings ids = { 0 };
+
+	vd_for_each(gap, &result->not_checked)
+		vd_strings_add_once(&ids, gap->id);
+	return ids.count;
+}
+
+static void report_no_alarm(struct vd_term *term, const struct vd_result *result)
+{
+	size_t passed = result->passed.count, open = unchecked_id_count(result);
+
+	if (!passed) {
+		vd_term_heading(term, "Verdict: none, since nothing could be checked in full");
+		return;
+	}
+	vd_term_heading(term, "Verdict: no fault found%s", open ? " in what could be checked" : "");
+	if (open)
+		vd_term_text(term, 0, VD_PLAIN, "%zu check%s passed; %zu could not be made.", passed,
+			     vd_plural(passed), open);
+	else
+		vd_term_text(term, 0, VD_GOOD, "%zu check%s passed.", passed, vd_plural(passed));
+}
+
+static void report_headline(struct vd_term *term, const struct vd_result *result)
+{
+	const struct vd_finding *top = result->findings.at;
+	vd_autofree char *counts = counts_text(result);
+	vd_autofree char *story = vd_finding_story(result, top);
+
+	vd_term_heading(term, "Verdict: %s", counts);
+	vd_term_text(term, 0, vd_severity_style(top->severity), "%s", story);
+	if (top->loss_gbytes_s.known && top->loss_gbytes_s.value > 0)
+		vd_term_item(term, 0, "Cost:", "%s GB/s per node.", vd_number_text(top->loss_gbytes_s.value).text);
+	if (top->fix.count)
+		vd_term_item(term, 0, "Next:", "(%s) %s", vd_where_names[top->fix.at->where],
+			     vd_or(top->fix.at->text, "see below"));
+}
+
+static void report_findings(struct vd_term *term, const struct vd_result *result)
+{
+	vd_autostrings struct vd_strings rest = { 0 };
+
+	vd_for_each(finding, &result->findings) {
+		if (term->verbose || finding - result->findings.at < MOST_FINDINGS)
+			vd_report_finding(term, result, finding);
+		else
+			vd_strings_add_once(&rest, finding->id);
+	}
+	if (!rest.count)
+		return;
+
+	vd_autofree char *ids = vd_strings_join(&rest, ", ");
+
+	vd_term_blank(term);
+	vd_term_text(term, 0, VD_PLAIN, "%zu more (--verbose): %s", result->findings.count - MOST_FINDINGS, ids);
+}
+
+static bool is_tenant(const struct vd_evidence *evidence)
+{
+	bool guest = false;
+
+	vd_for_each(machine, &evidence->machines)
+		guest |= vd_machine_role(machine) == VD_ROLE_GUEST;
+	return guest;
+}
+
+/* A tenant can change the guest and the job. The rest is their provider's. */
+static void report_who_acts(struct vd_term *term, const struct vd_result *result)
+{
+	vd_autostrings struct vd_strings own = { 0 };
+	vd_autostrings struct vd_strings providers = { 0 };
+
+	vd_for_each(finding, &result->findings) {
+		vd_for_each(fix, &finding->fix) {
+			if (finding->severity != VD_NOTE)
+				vd_strings_add_once(fix->where >= VD_AT_GUEST ? &own : &providers, finding->id);
+		}
+	}
+
+	vd_autofree char *own_ids = vd_strings_join(&own, ", ");
+	vd_autofree char *provider_ids = vd_strings_join(&providers, ", ");
+
+	if (own.count || providers.count)
+		vd_term_heading(term, "Who can act");
+	if (own.count)
+		vd_term_item(term, 2, "In the VM:   ", "%s", own_ids);
+	if (providers.count)
+		vd_term_item(term, 2, "The provider:", "%s. Send them this result: run the same "
+			     "command with -o result.json.", provider_ids);
+}
+
+static void report_skipped(struct vd_term *term, const struct vd_evidence *evidence)
+{
+	if (evidence->skipped.count)
+		vd_term_heading(term, "Not measured");
+	vd_for_each(skipped, &evidence->skipped) {
+		vd_autostrings struct vd_strings steps = { 0 };
+		bool first = true;
+
+		vd_for_each(other, &evidence->skipped) {
+			if (!vd_same(other->reason, skipped->reason))
+				continue;
+			first &= other >= skipped;
+			vd_strings_add(&steps, other->step);
+		}
+
+		vd_autofree char *names = vd_strings_join(&steps, "; ");
+
+		if (first)
+			vd_term_item(term, 2, "-", "%s: %s", names, vd_or(skipped->reason, "no reason was saved"));
+	}
+}
+
+static void report_reason(struct vd_term *term, const struct vd_result *result, const char *reason)
+{
+	vd_autostrings struct vd_strings ids = { 0 };
+	const struct vd_strings *nodes = NULL;
+
+	vd_for_each(gap, &result->not_checked) {
+		if (vd_same(gap->reason, reason) && vd_strings_add_once(&ids, gap->id) && !nodes)
+			nodes = &gap->nodes;
+	}
+
+	vd_autofree char *names = vd_strings_brief(&ids, term->verbose ? SIZE_MAX : MOST_IDS);
+	bool placed = nodes && nodes->count && result->evidence->machines.count > 1;
+	vd_autofree char *place = placed ? vd_strings_brief(nodes, MOST_IDS) : NULL;
+
+	vd_term_item(term, 2, "-", "%s%s%s: %s", names, place ? " on " : "", vd_or(place, ""), reason);
+}
+
+static void report_not_checked(struct vd_term *term, const struct vd_result *result)
+{
+	vd_autostrings struct vd_strings reasons = { 0 };
+	vd_autostrings struct vd_strings rest = { 0 };
+
+	if (result->not_checked.count)
+		vd_term_heading(term, "Not checked");
+	vd_for_each(gap, &result->not_checked) {
+		if (vd_strings_has(&reasons, gap->reason))
+			continue;
+		if (term->verbose || reasons.count < MOST_REASONS) {
+			vd_strings_add(&reasons, gap->reason);
+			report_reason(term, result, gap->reason);
+		} else {
+			vd_strings_add_once(&rest, gap->id);
+		}
+	}
+
+	vd_autofree char *ids = vd_strings_brief(&rest, MOST_IDS);
+
+	if (rest.count)
+		vd_term_item(term, 2, "-", "%s: --verbose gives the reasons", ids);
+}
+
 void vd_report_verdict(struct vd_term *term, const struct vd_result *result)
 {
-	vd_for_each(finding, &result->findings) {
-		vd_autofree char *subjects = vd_strings_join(&finding->subjects, ", ");
-
-		vd_term_heading(term, "%s (%s): %s", finding->id,
-				vd_severity_names[finding->severity], subjects);
-		vd_term_text(term, 3, VD_PLAIN, "%s", finding->summary);
-		vd_for_each(line, &finding->evidence)
-			vd_term_item(term, 3, "-", "%s", *line);
-		vd_for_each(fix, &finding->fix)
-			vd_term_item(term, 3, "Fix:", "%s %s", fix->text, vd_or(fix->command, ""));
-	}
-	vd_for_each(gap, &result->not_checked)
-		vd_term_item(term, 0, "Not checked:", "%s: %s", gap->id, gap->reason);
+	if (alarm_count(result))
+		report_headline(term, result);
+	else
+		report_no_alarm(term, result);
+	report_findings(term, result);
+	if (is_tenant(result->evidence))
+		report_who_acts(term, result);
+	report_skipped(term, result->evidence);
+	report_not_checked(term, result);
 }

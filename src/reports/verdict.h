@@ -1,4 +1,4 @@
-/* The part that every report ends with: the ranked findings, and what was not checked. */
+/* The part that every report has: the ranked findings, and what was not checked. */
 #ifndef VD_REPORTS_VERDICT_H
 #define VD_REPORTS_VERDICT_H
 

@@ -1,0 +1,14 @@
+/* One finding, with its evidence and its fixes. */
+#ifndef VD_REPORTS_FINDING_H
+#define VD_REPORTS_FINDING_H
+
+#include "diag/result.h"
+#include "reports/term.h"
+
+enum vd_style vd_severity_style(enum vd_severity severity);
+/* "A, so B, so C.", from the finding to its last symptom. The caller frees it. */
+char *vd_finding_story(const struct vd_result *result, const struct vd_finding *finding);
+void vd_report_finding(struct vd_term *term, const struct vd_result *result,
+		       const struct vd_finding *finding);
+
+#endif

@@ -1,0 +1,38 @@
+/* One writer for each format that a report's blocks can take. */
+#ifndef VD_REPORTS_WRITER_H
+#define VD_REPORTS_WRITER_H
+
+#include "reports/term.h"
+
+enum vd_block_kind {
+	VD_BLOCK_BLANK,
+	VD_BLOCK_HEADING,
+	VD_BLOCK_SUBHEADING,
+	VD_BLOCK_TEXT,
+	VD_BLOCK_ITEM,
+	VD_BLOCK_LINE,
+	VD_BLOCK_COMMAND,
+};
+
+/* Its strings are valid UTF-8, and hold no control character but newline. */
+struct vd_block {
+	enum vd_block_kind kind;
+	unsigned indent;
+	enum vd_style style;
+	const char *text;
+	const char *label;
+};
+
+struct vd_writer {
+	void (*begin)(struct vd_term *term, const char *title); /* may be NULL, as may end */
+	void (*block)(struct vd_term *term, const struct vd_block *block);
+	void (*table)(struct vd_term *term, unsigned indent, const struct vd_table *table);
+	void (*end)(struct vd_term *term);
+};
+
+extern const struct vd_writer vd_plain_writer, vd_markdown_writer, vd_html_writer;
+
+/* Writes text so that it stays text in HTML, SVG or XML, in an element or an attribute. */
+void vd_markup_text(FILE *out, const char *text);
+
+#endif
