@@ -15,8 +15,10 @@ static int unknown_id(const char *id, struct vd_error *err)
 	vd_autofree char *names = vd_strings_brief(&similar, 6);
 
 	if (similar.count)
-		return vd_fail(err, VD_ERR_USAGE, "no finding is called '%s'; did you mean %s?", id, names);
-	return vd_fail(err, VD_ERR_USAGE, "no finding is called '%s'; 'vmdiag explain' lists them", id);
+		return vd_fail(err, VD_ERR_USAGE, "no finding is called '%s'; did you mean %s?", id,
+			       names);
+	return vd_fail(err, VD_ERR_USAGE, "no finding is called '%s'; 'vmdiag explain' lists them",
+		       id);
 }
 
 static void report(struct vd_term *term, const void *cause)
@@ -37,7 +39,9 @@ static int run(struct vd_call *call, void *args, struct vd_error *err)
 		return unknown_id(id, err);
 
 	vd_autojson *json = vd_causes_to_json(cause);
-	struct vd_output output = { .title = "Findings", .json = json, .write = report, .data = cause };
+	struct vd_output output = {
+		.title = "Findings", .json = json, .write = report, .data = cause
+	};
 
 	if (call->output)
 		return vd_output_save(&output, call->output, call->verbose, err);

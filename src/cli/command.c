@@ -14,7 +14,9 @@ static const struct vd_option link_rate_options[] = {
 
 static const struct vd_option output_options[] = {
 	VD_FLAG("json", struct vd_call, json, "print the result as JSON"),
-	VD_STRING("output", "FILE", struct vd_call, output, "write the result to FILE: a page for .html, Markdown for .md, text for .txt, JUnit for .xml, and otherwise JSON",
+	VD_STRING("output", "FILE", struct vd_call, output,
+		  "write the result to FILE: a page for .html, Markdown for .md, text for .txt, "
+		  "JUnit for .xml, and otherwise JSON",
 		  .letter = 'o'),
 	VD_FLAG("verbose", struct vd_call, verbose, "leave nothing out of the report",
 		.letter = 'v'),

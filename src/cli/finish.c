@@ -48,7 +48,8 @@ static void write_page(struct vd_term *term, const void *data)
 int vd_call_save(const struct vd_call *call, const struct vd_result *result, vd_report_fn *report,
 		 struct vd_error *err)
 {
-	vd_autofree char *title = vd_format("vmdiag %s (version " VD_VERSION ")", call->command->name);
+	vd_autofree char *title =
+		vd_format("vmdiag %s (version " VD_VERSION ")", call->command->name);
 	struct vd_output output = { title, write_page, &(struct page){ result, report }, result };
 
 	return call->output ? vd_output_save(&output, call->output, call->verbose, err) : 0;

@@ -60,7 +60,8 @@ static void write_as(const struct vd_output *output, const char *ending, struct 
 		write_json(output, term->out);
 }
 
-int vd_output_save(const struct vd_output *output, const char *path, bool verbose, struct vd_error *err)
+int vd_output_save(const struct vd_output *output, const char *path, bool verbose,
+		   struct vd_error *err)
 {
 	vd_autofree char *bytes = NULL;
 	size_t size_bytes = 0;

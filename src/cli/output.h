@@ -15,6 +15,7 @@ struct vd_output {
 
 void vd_output_print(const struct vd_output *output, bool json, bool verbose);
 /* The name's ending picks the format: .html, .md, .txt, .xml for JUnit, and otherwise JSON. */
-int vd_output_save(const struct vd_output *output, const char *path, bool verbose, struct vd_error *err);
+int vd_output_save(const struct vd_output *output, const char *path, bool verbose,
+		   struct vd_error *err);
 
 #endif

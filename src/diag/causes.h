@@ -87,7 +87,8 @@ struct vd_cause {
 	enum vd_cause_id cause;
 	const char *id;
 	enum vd_severity severity; /* unless a rule says otherwise */
-	/* A rough share of the bandwidth. It orders findings whose cost is unknown, and is never shown. */
+	/* A rough share of the bandwidth. It orders findings whose cost is unknown, and is never
+	 * shown. */
 	double usual_loss;
 	const char *title; /* a clause, so that a chain reads "TITLE, so EFFECT, so TITLE" */
 	const char *effect;

@@ -102,12 +102,14 @@ static void locate(struct ranking *ranking, const struct vd_evidence *evidence)
 	vd_automap struct vd_map sides = { 0 };
 
 	vd_for_each(machine, &evidence->machines) {
-		bool host = machine->side == VD_SIDE_HOST || vd_machine_role(machine) == VD_ROLE_HYPERVISOR;
+		bool host = machine->side == VD_SIDE_HOST ||
+			    vd_machine_role(machine) == VD_ROLE_HYPERVISOR;
 
 		if (!machine->unnamed)
 			vd_map_put(&sides, machine->name, host ? VD_SIDE_HOST : VD_SIDE_VM);
 	}
-	for (struct entry *entry = ranking->entries; entry < ranking->entries + ranking->linked; entry++) {
+	for (struct entry *entry = ranking->entries; entry < ranking->entries + ranking->linked;
+	     entry++) {
 		vd_for_each(node, &entry->finding.nodes) {
 			size_t side;
 

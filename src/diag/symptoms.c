@@ -21,9 +21,11 @@ static const struct {
 	{ { VD_GUEST_TOPOLOGY_FLAT, VD_TOPO_PAIRING_WRONG, VD_TOPO_LINK_SPEED_WRONG,
 	    VD_TOPO_SWITCH_MISMODELLED },
 	  { VD_GDR_UNAVAILABLE, VD_WRONG_NIC } },
-	{ { VD_GUEST_TOPOLOGY_FLAT, VD_GUEST_NUMA_HIDDEN, VD_TOPO_AFFINITY_WRONG }, { VD_CPU_BINDING } },
+	{ { VD_GUEST_TOPOLOGY_FLAT, VD_GUEST_NUMA_HIDDEN, VD_TOPO_AFFINITY_WRONG },
+	  { VD_CPU_BINDING } },
 	/* A NIC that is far from its GPU is as slow when the guest takes it for near. */
-	{ { VD_TOPO_PAIRING_WRONG }, { VD_GPU_MEMORY_SLOW, VD_GDR_READ_SLOW, VD_NIC_PCIE_STALLED } },
+	{ { VD_TOPO_PAIRING_WRONG },
+	  { VD_GPU_MEMORY_SLOW, VD_GDR_READ_SLOW, VD_NIC_PCIE_STALLED } },
 	{ { VD_BAR1_SMALL, VD_P2P_BAR_UNMAPPED }, { VD_GDR_UNAVAILABLE } },
 	{ { VD_ROCE_QOS, VD_ROCE_CC_ECE, VD_LINK_ERRORS, VD_MTU_MISMATCH }, { VD_PACKET_LOSS } },
 	{ { VD_PACKET_LOSS }, { VD_SLOW_RAIL } },
@@ -34,8 +36,8 @@ static const struct {
 	/* What stops all large packets also makes them count as lost, and the peer look dead. */
 	{ { VD_PORT_DOWN, VD_GID_WRONG, VD_CROSS_RAIL, VD_MTU_MISMATCH },
 	  { VD_NODE_UNREACHABLE, VD_PACKET_LOSS } },
-	{ { VD_SLOW_RAIL, VD_NVLINK_MISSING, VD_GPU_PCIE_SLOW, VD_GPU_ROWS_REMAPPED, VD_GPU_SLOWDOWN,
-	    VD_GPU_ECC, VD_GPU_XID, VD_GPU_COPY_SLOW },
+	{ { VD_SLOW_RAIL, VD_NVLINK_MISSING, VD_GPU_PCIE_SLOW, VD_GPU_ROWS_REMAPPED,
+	    VD_GPU_SLOWDOWN, VD_GPU_ECC, VD_GPU_XID, VD_GPU_COPY_SLOW },
 	  { VD_SLOW_NODE } },
 	{ { VD_GPU_XID }, { VD_GPU_UNRESPONSIVE } },
 	{ { VD_SLOW_NODE, VD_GPU_MEMORY_SLOW, VD_SHARED_UPLINK, VD_GDR_UNAVAILABLE, VD_WRONG_NIC,
@@ -48,13 +50,15 @@ void vd_symptoms_fill(struct vd_symptoms *symptoms)
 	*symptoms = (struct vd_symptoms){ 0 };
 	for (size_t i = 0; i < VD_COUNT(rows); i++) {
 		for (const enum vd_cause_id *cause = rows[i].causes; *cause; cause++) {
-			for (const enum vd_cause_id *symptom = rows[i].symptoms; *symptom; symptom++)
+			for (const enum vd_cause_id *symptom = rows[i].symptoms; *symptom;
+			     symptom++)
 				symptoms->follows[*cause][*symptom] = true;
 		}
 	}
 	for (size_t via = 0; via < VD_CAUSE_COUNT; via++) {
 		for (size_t from = 0; from < VD_CAUSE_COUNT; from++) {
-			for (size_t to = 0; symptoms->follows[from][via] && to < VD_CAUSE_COUNT; to++)
+			for (size_t to = 0; symptoms->follows[from][via] && to < VD_CAUSE_COUNT;
+			     to++)
 				symptoms->follows[from][to] |= symptoms->follows[via][to];
 		}
 	}

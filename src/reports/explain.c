@@ -68,10 +68,13 @@ json_t *vd_causes_to_json(const struct vd_cause *only)
 		for (const struct vd_cause *cause = (*group)->causes; cause->id; cause++) {
 			if (only && cause != only)
 				continue;
-			json_array_append_new(list, json_pack("{ss ss ss ss ss ss* ss ss}", "id", cause->id,
-				"group", (*group)->title, "severity", vd_severity_names[cause->severity],
-				"title", cause->title, "meaning", cause->meaning, "look_alike",
-				cause->look_alike, "confirm", cause->confirm, "fix", cause->fix));
+			json_array_append_new(
+				list, json_pack("{ss ss ss ss ss ss* ss ss}", "id", cause->id,
+						"group", (*group)->title, "severity",
+						vd_severity_names[cause->severity], "title",
+						cause->title, "meaning", cause->meaning,
+						"look_alike", cause->look_alike, "confirm",
+						cause->confirm, "fix", cause->fix));
 		}
 	}
 	return json_pack("{siso}", "format", VD_RESULT_FORMAT, "causes", list);

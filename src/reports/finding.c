@@ -17,7 +17,8 @@ enum vd_style vd_severity_style(enum vd_severity severity)
 }
 
 /* Of the symptoms that follow straight from `cause`, the one with the most behind it. */
-static const struct vd_finding *next_link(const struct vd_result *result, const struct vd_finding *cause)
+static const struct vd_finding *next_link(const struct vd_result *result,
+					  const struct vd_finding *cause)
 {
 	const struct vd_finding *best = NULL;
 
@@ -50,7 +51,8 @@ char *vd_finding_story(const struct vd_result *result, const struct vd_finding *
 	return vd_buffer_take(&story);
 }
 
-static void report_place(struct vd_term *term, const struct vd_result *result, const struct vd_finding *finding)
+static void report_place(struct vd_term *term, const struct vd_result *result,
+			 const struct vd_finding *finding)
 {
 	size_t most = term->verbose ? SIZE_MAX : MOST_NAMES;
 	vd_autofree char *subjects = vd_strings_brief(&finding->subjects, most);
@@ -58,7 +60,8 @@ static void report_place(struct vd_term *term, const struct vd_result *result, c
 
 	if (finding->subjects.count)
 		vd_term_item(term, INDENT, "Where:", "%s", subjects);
-	if (result->evidence->machines.count < 2 || vd_strings_same(&finding->nodes, &finding->subjects))
+	if (result->evidence->machines.count < 2 ||
+	    vd_strings_same(&finding->nodes, &finding->subjects))
 		return;
 	if (finding->nodes.count > 2)
 		vd_term_item(term, INDENT, "On:   ", "%zu nodes: %s", finding->nodes.count, nodes);
@@ -83,7 +86,8 @@ static bool same_advice(const struct vd_fix *a, const struct vd_fix *b)
 }
 
 /* One advice may hold a command for each of several ports. */
-static void report_advice(struct vd_term *term, const struct vd_finding *finding, const struct vd_fix *first)
+static void report_advice(struct vd_term *term, const struct vd_finding *finding,
+			  const struct vd_fix *first)
 {
 	vd_autostrings struct vd_strings undo = { 0 };
 	vd_autostrings struct vd_strings persist = { 0 };
@@ -118,13 +122,15 @@ static void report_fixes(struct vd_term *term, const struct vd_finding *finding)
 	}
 }
 
-void vd_report_finding(struct vd_term *term, const struct vd_result *result, const struct vd_finding *finding)
+void vd_report_finding(struct vd_term *term, const struct vd_result *result,
+		       const struct vd_finding *finding)
 {
 	vd_autofree char *causes = vd_strings_join(&finding->caused_by, ", ");
 
 	vd_term_subheading(term, vd_severity_style(finding->severity), "%zu. %s (%s, %s)",
 			   (size_t)(finding - result->findings.at) + 1, finding->id,
-			   vd_severity_names[finding->severity], vd_certainty_names[finding->certainty]);
+			   vd_severity_names[finding->severity],
+			   vd_certainty_names[finding->certainty]);
 	vd_term_text(term, INDENT, VD_PLAIN, "%s", finding->summary);
 	report_place(term, result, finding);
 	if (finding->loss_gbytes_s.known && finding->loss_gbytes_s.value > 0)

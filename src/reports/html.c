@@ -3,7 +3,12 @@
 
 #include "base/utf8.h"
 
-enum open { NOTHING, LIST, DRAWING, COMMANDS };
+enum open {
+	NOTHING,
+	LIST,
+	DRAWING,
+	COMMANDS
+};
 
 static const char head[] =
 	"<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
@@ -17,8 +22,10 @@ static const char head[] =
 	"--bar:#62a5ee}}\n"
 	"body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--paper);"
 	"max-width:56rem;margin:2rem auto;padding:0 1rem;overflow-wrap:anywhere}\n"
-	"h1{font-size:1rem;color:var(--dim);font-weight:400}h3{font-size:1rem;margin-bottom:.3rem}\n"
-	"h2{font-size:1.25rem;border-bottom:1px solid var(--rule);margin-top:2rem}p{margin:.5rem 0}\n"
+	"h1{font-size:1rem;color:var(--dim);font-weight:400}h3{font-size:1rem;margin-bottom:.3rem}"
+	"\n"
+	"h2{font-size:1.25rem;border-bottom:1px solid var(--rule);margin-top:2rem}p{margin:.5rem "
+	"0}\n"
 	"pre{font:13px/1.35 ui-monospace,monospace;background:var(--panel);padding:.6rem .8rem;"
 	"border-radius:4px;overflow-x:auto;margin:.4rem 0}pre.commands{white-space:pre-wrap}\n"
 	"dl{display:grid;grid-template-columns:fit-content(40%) 1fr;gap:.1rem .8rem;margin:.4rem 0}"
@@ -29,11 +36,12 @@ static const char head[] =
 	".bold{font-weight:600}.dim{color:var(--dim)}.good{color:var(--good)}"
 	".warn{color:var(--warn)}.bad{color:var(--bad)}\n"
 	"figure{margin:1rem 0}figcaption{color:var(--dim)}svg{max-width:100%;height:auto}\n"
-	"@media print{body{margin:0;font-size:12px}pre{white-space:pre-wrap}h2,h3{break-after:avoid}"
+	"@media "
+	"print{body{margin:0;font-size:12px}pre{white-space:pre-wrap}h2,h3{break-after:avoid}"
 	"figure,tr{break-inside:avoid}}\n</style>\n";
 
 static const char *const classes[] = { [VD_PLAIN] = "plain", [VD_BOLD] = "bold", [VD_DIM] = "dim",
-	[VD_GOOD] = "good", [VD_WARN] = "warn", [VD_BAD] = "bad" };
+				       [VD_GOOD] = "good",   [VD_WARN] = "warn", [VD_BAD] = "bad" };
 
 void vd_markup_text(FILE *out, const char *text)
 {
@@ -57,7 +65,8 @@ static void enter(struct vd_term *term, enum open next)
 	term->open = next;
 }
 
-static void element(struct vd_term *term, const char *tag, enum vd_style style, bool right, const char *text)
+static void element(struct vd_term *term, const char *tag, enum vd_style style, bool right,
+		    const char *text)
 {
 	fprintf(term->out, "<%s class=\"%s%s\">", tag, classes[style], right ? " r" : "");
 	vd_markup_text(term->out, text);
@@ -70,12 +79,9 @@ static void write_block(struct vd_term *term, const struct vd_block *block)
 		enum open within;
 		const char *tag;
 	} forms[] = {
-		[VD_BLOCK_BLANK] = { NOTHING, NULL },
-		[VD_BLOCK_HEADING] = { NOTHING, "h2" },
-		[VD_BLOCK_SUBHEADING] = { NOTHING, "h3" },
-		[VD_BLOCK_TEXT] = { NOTHING, "p" },
-		[VD_BLOCK_ITEM] = { LIST, "dd" },
-		[VD_BLOCK_LINE] = { DRAWING, "span" },
+		[VD_BLOCK_BLANK] = { NOTHING, NULL },	   [VD_BLOCK_HEADING] = { NOTHING, "h2" },
+		[VD_BLOCK_SUBHEADING] = { NOTHING, "h3" }, [VD_BLOCK_TEXT] = { NOTHING, "p" },
+		[VD_BLOCK_ITEM] = { LIST, "dd" },	   [VD_BLOCK_LINE] = { DRAWING, "span" },
 		[VD_BLOCK_COMMAND] = { COMMANDS, "code" },
 	};
 

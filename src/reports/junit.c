@@ -2,7 +2,13 @@
 
 #include "reports/writer.h"
 
-enum outcome { NOT_RUN, PASSED, SKIPPED, FAILED, OUTCOME_COUNT };
+enum outcome {
+	NOT_RUN,
+	PASSED,
+	SKIPPED,
+	FAILED,
+	OUTCOME_COUNT
+};
 
 static enum outcome outcome_of(const struct vd_result *result, enum vd_cause_id cause)
 {
@@ -45,7 +51,8 @@ static void put_cause(FILE *out, const struct vd_result *result, enum vd_cause_i
 		vd_autofree char *seen = vd_strings_join(&finding->evidence, "\n");
 
 		if (finding->cause == cause)
-			vd_buffer_addf(&details, "%s\nSubjects: %s\nNodes: %s\n%s\n", finding->summary, subjects, nodes, seen);
+			vd_buffer_addf(&details, "%s\nSubjects: %s\nNodes: %s\n%s\n",
+				       finding->summary, subjects, nodes, seen);
 	}
 	open_case(out, vd_cause(cause)->id);
 	if (outcome == FAILED && first)
@@ -69,10 +76,12 @@ void vd_report_junit(FILE *out, const struct vd_result *result)
 		errors += skipped->asked;
 		counts[SKIPPED] += !skipped->asked;
 	}
-	fprintf(out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+	fprintf(out,
+		"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
 		"<testsuite name=\"vmdiag %s\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" "
-		"skipped=\"%zu\">\n", result->command,
-		counts[PASSED] + counts[SKIPPED] + counts[FAILED] + errors, counts[FAILED], errors, counts[SKIPPED]);
+		"skipped=\"%zu\">\n",
+		result->command, counts[PASSED] + counts[SKIPPED] + counts[FAILED] + errors,
+		counts[FAILED], errors, counts[SKIPPED]);
 	for (int cause = VD_NO_CAUSE + 1; cause < VD_CAUSE_COUNT; cause++) {
 		if (outcome_of(result, cause) != NOT_RUN)
 			put_cause(out, result, cause);

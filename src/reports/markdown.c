@@ -3,13 +3,18 @@
 
 #include <ctype.h>
 
-enum open { NOTHING, LIST, CODE };
+enum open {
+	NOTHING,
+	LIST,
+	CODE
+};
 
 /* An underscore within a word is plain text already, as in mlx5_1. */
 static bool is_markup(const char *start, const char *at)
 {
 	if (*at == '_')
-		return at == start || !isalnum((unsigned char)at[-1]) || !isalnum((unsigned char)at[1]);
+		return at == start || !isalnum((unsigned char)at[-1]) ||
+		       !isalnum((unsigned char)at[1]);
 	if (*at == '.' || *at == ')')
 		return at > start && at == start + strspn(start, "0123456789");
 	return strchr("\\`*[]<>|&~$#@", *at) || (at == start && strchr("-+=", *at));
@@ -47,12 +52,14 @@ static void put_code(struct vd_term *term, const char *text)
 	do {
 		int length = (int)strcspn(text, "\n");
 
-		fprintf(term->out, "%s%.*s\n", vd_starts(vd_skip_space(text), "```") ? "    " : "", length, text);
+		fprintf(term->out, "%s%.*s\n", vd_starts(vd_skip_space(text), "```") ? "    " : "",
+			length, text);
 		text += length;
 	} while (*text++);
 }
 
-static void put_between(struct vd_term *term, const char *before, const char *text, const char *after)
+static void put_between(struct vd_term *term, const char *before, const char *text,
+			const char *after)
 {
 	fputs(before, term->out);
 	put_text(term->out, text);
@@ -82,7 +89,8 @@ static void write_block(struct vd_term *term, const struct vd_block *block)
 	case VD_BLOCK_HEADING:
 	case VD_BLOCK_SUBHEADING:
 		enter(term, NOTHING);
-		put_between(term, block->kind == VD_BLOCK_HEADING ? "## " : "### ", block->text, "\n");
+		put_between(term, block->kind == VD_BLOCK_HEADING ? "## " : "### ", block->text,
+			    "\n");
 		break;
 	case VD_BLOCK_TEXT:
 		enter(term, NOTHING);

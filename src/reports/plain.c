@@ -173,7 +173,8 @@ static void write_block(struct vd_term *term, const struct vd_block *block)
 		break;
 	case VD_BLOCK_ITEM:
 		put(term, block->indent, VD_PLAIN, block->label);
-		put_wrapped(term, 1, block->indent + vd_utf8_length(block->label) + 1, VD_PLAIN, block->text);
+		put_wrapped(term, 1, block->indent + vd_utf8_length(block->label) + 1, VD_PLAIN,
+			    block->text);
 		break;
 	case VD_BLOCK_LINE:
 		put_line(term, 0, block->style, block->text);

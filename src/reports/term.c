@@ -17,7 +17,7 @@ struct vd_term vd_term_on(FILE *out)
 {
 	return (struct vd_term){
 		.out = out,
-.writer = &vd_plain_writer,
+		.writer = &vd_plain_writer,
 		.colour = isatty(fileno(out)) && !*vd_or(getenv("NO_COLOR"), "") &&
 			  !vd_same(getenv("TERM"), "dumb"),
 	};
@@ -55,7 +55,8 @@ void vd_term_subheading(struct vd_term *term, enum vd_style style, const char *f
 	write_block(term, VD_BLOCK_SUBHEADING, 0, style, on_one_line(text));
 }
 
-void vd_term_text(struct vd_term *term, unsigned indent, enum vd_style style, const char *format, ...)
+void vd_term_text(struct vd_term *term, unsigned indent, enum vd_style style, const char *format,
+		  ...)
 {
 	vd_autofree char *text = PRINTABLE(format);
 
@@ -67,7 +68,8 @@ void vd_term_item(struct vd_term *term, unsigned indent, const char *label, cons
 	vd_autofree char *text = PRINTABLE(format);
 	vd_autofree char *safe_label = on_one_line(vd_utf8_printable(label));
 
-	term->writer->block(term, &(struct vd_block){ VD_BLOCK_ITEM, indent, VD_PLAIN, text, safe_label });
+	term->writer->block(
+		term, &(struct vd_block){ VD_BLOCK_ITEM, indent, VD_PLAIN, text, safe_label });
 }
 
 void vd_term_line(struct vd_term *term, enum vd_style style, const char *format, ...)

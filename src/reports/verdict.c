@@ -22,7 +22,8 @@ static char *counts_text(const struct vd_result *result)
 		size_t count = vd_result_count(result, severity);
 
 		if (count)
-			vd_strings_addf(&parts, "%zu %s%s", count, vd_severity_names[severity], vd_plural(count));
+			vd_strings_addf(&parts, "%zu %s%s", count, vd_severity_names[severity],
+					vd_plural(count));
 	}
 	return vd_strings_join(&parts, ", ");
 }
@@ -46,8 +47,8 @@ static void report_no_alarm(struct vd_term *term, const struct vd_result *result
 	}
 	vd_term_heading(term, "Verdict: no fault found%s", open ? " in what could be checked" : "");
 	if (open)
-		vd_term_text(term, 0, VD_PLAIN, "%zu check%s passed; %zu could not be made.", passed,
-			     vd_plural(passed), open);
+		vd_term_text(term, 0, VD_PLAIN, "%zu check%s passed; %zu could not be made.",
+			     passed, vd_plural(passed), open);
 	else
 		vd_term_text(term, 0, VD_GOOD, "%zu check%s passed.", passed, vd_plural(passed));
 }
@@ -61,7 +62,8 @@ static void report_headline(struct vd_term *term, const struct vd_result *result
 	vd_term_heading(term, "Verdict: %s", counts);
 	vd_term_text(term, 0, vd_severity_style(top->severity), "%s", story);
 	if (top->loss_gbytes_s.known && top->loss_gbytes_s.value > 0)
-		vd_term_item(term, 0, "Cost:", "%s GB/s per node.", vd_number_text(top->loss_gbytes_s.value).text);
+		vd_term_item(term, 0, "Cost:", "%s GB/s per node.",
+			     vd_number_text(top->loss_gbytes_s.value).text);
 	if (top->fix.count)
 		vd_term_item(term, 0, "Next:", "(%s) %s", vd_where_names[top->fix.at->where],
 			     vd_or(top->fix.at->text, "see below"));
@@ -83,7 +85,8 @@ static void report_findings(struct vd_term *term, const struct vd_result *result
 	vd_autofree char *ids = vd_strings_join(&rest, ", ");
 
 	vd_term_blank(term);
-	vd_term_text(term, 0, VD_PLAIN, "%zu more (--verbose): %s", result->findings.count - MOST_FINDINGS, ids);
+	vd_term_text(term, 0, VD_PLAIN, "%zu more (--verbose): %s",
+		     result->findings.count - MOST_FINDINGS, ids);
 }
 
 static bool is_tenant(const struct vd_evidence *evidence)
@@ -104,7 +107,8 @@ static void report_who_acts(struct vd_term *term, const struct vd_result *result
 	vd_for_each(finding, &result->findings) {
 		vd_for_each(fix, &finding->fix) {
 			if (finding->severity != VD_NOTE)
-				vd_strings_add_once(fix->where >= VD_AT_GUEST ? &own : &providers, finding->id);
+				vd_strings_add_once(fix->where >= VD_AT_GUEST ? &own : &providers,
+						    finding->id);
 		}
 	}
 
@@ -116,8 +120,10 @@ static void report_who_acts(struct vd_term *term, const struct vd_result *result
 	if (own.count)
 		vd_term_item(term, 2, "In the VM:   ", "%s", own_ids);
 	if (providers.count)
-		vd_term_item(term, 2, "The provider:", "%s. Send them this result: run the same "
-			     "command with -o result.json.", provider_ids);
+		vd_term_item(term, 2, "The provider:",
+			     "%s. Send them this result: run the same "
+			     "command with -o result.json.",
+			     provider_ids);
 }
 
 static void report_skipped(struct vd_term *term, const struct vd_evidence *evidence)
@@ -138,7 +144,8 @@ static void report_skipped(struct vd_term *term, const struct vd_evidence *evide
 		vd_autofree char *names = vd_strings_join(&steps, "; ");
 
 		if (first)
-			vd_term_item(term, 2, "-", "%s: %s", names, vd_or(skipped->reason, "no reason was saved"));
+			vd_term_item(term, 2, "-", "%s: %s", names,
+				     vd_or(skipped->reason, "no reason was saved"));
 	}
 }
 
@@ -156,7 +163,8 @@ static void report_reason(struct vd_term *term, const struct vd_result *result, 
 	bool placed = nodes && nodes->count && result->evidence->machines.count > 1;
 	vd_autofree char *place = placed ? vd_strings_brief(nodes, MOST_IDS) : NULL;
 
-	vd_term_item(term, 2, "-", "%s%s%s: %s", names, place ? " on " : "", vd_or(place, ""), reason);
+	vd_term_item(term, 2, "-", "%s%s%s: %s", names, place ? " on " : "", vd_or(place, ""),
+		     reason);
 }
 
 static void report_not_checked(struct vd_term *term, const struct vd_result *result)

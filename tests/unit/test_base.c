@@ -7,9 +7,9 @@
 
 #include <sys/stat.h>
 
-#define assert_text(made, wanted)                  \
-	do {                                       \
-		vd_autofree char *text_ = (made);  \
+#define assert_text(made, wanted)                                    \
+	do {                                                         \
+		vd_autofree char *text_ = (made);                    \
 		assert_string_equal(vd_or(text_, "(null)"), wanted); \
 	} while (0)
 
@@ -47,7 +47,9 @@ TEST(a_quoted_word_comes_out_of_the_shell_unchanged)
 	vd_autofree char *quoted = vd_shell_quote(word);
 	vd_autofree char *script = vd_format("printf %%s %s", quoted);
 
-	assert_text(vd_process_output((const char *[]){ "sh", "-c", script, NULL }, 30000, NULL, NULL), word);
+	assert_text(
+		vd_process_output((const char *[]){ "sh", "-c", script, NULL }, 30000, NULL, NULL),
+		word);
 	assert_text(vd_shell_quote("0000:17:02.0"), "0000:17:02.0");
 	assert_text(vd_shell_quote(""), "''");
 }
@@ -58,7 +60,8 @@ TEST(a_program_that_hangs_fails_or_is_absent_says_so)
 
 	assert_null(vd_process_output((const char *[]){ "sleep", "60", NULL }, 50, NULL, &err));
 	assert_int_equal(err.kind, VD_ERR_TIMEOUT);
-	assert_null(vd_process_output((const char *[]){ "sh", "-c", "echo why >&2; exit 4", NULL }, 30000, NULL, &err));
+	assert_null(vd_process_output((const char *[]){ "sh", "-c", "echo why >&2; exit 4", NULL },
+				      30000, NULL, &err));
 	assert_string_equal(err.message, "sh ended with status 4: why");
 	assert_null(vd_process_output((const char *[]){ "no-such-program", NULL }, 50, NULL, &err));
 	assert_int_equal(err.kind, VD_ERR_MISSING);
@@ -99,6 +102,8 @@ TEST(a_file_over_its_limit_is_refused)
 }
 
 RUN_TESTS(T(bus_ids_take_one_form), T(numbers_are_whole_or_refused),
-	  T(a_quoted_word_comes_out_of_the_shell_unchanged), T(a_program_that_hangs_fails_or_is_absent_says_so),
+	  T(a_quoted_word_comes_out_of_the_shell_unchanged),
+	  T(a_program_that_hangs_fails_or_is_absent_says_so),
 	  T(control_characters_and_bad_bytes_are_not_printable),
-	  T(writing_keeps_a_link_and_a_mode_and_leaves_no_draft), T(a_file_over_its_limit_is_refused))
+	  T(writing_keeps_a_link_and_a_mode_and_leaves_no_draft),
+	  T(a_file_over_its_limit_is_refused))

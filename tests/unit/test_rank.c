@@ -47,7 +47,9 @@ TEST(a_cause_on_the_host_outranks_its_symptoms_in_the_guest_and_tells_the_chain)
 
 	vd_autofree char *story = vd_finding_story(result, result->findings.at);
 
-	assert_string_equal(story, "DirectTrans is off on the NIC's switch port, so traffic goes through "
+	assert_string_equal(
+		story,
+		"DirectTrans is off on the NIC's switch port, so traffic goes through "
 		"the root complex, so the NIC stalls on PCIe, so the NIC sends pause frames, so "
 		"the network pauses the sender.");
 	assert_int_equal(result->findings.at[2].caused_by.count, 1);
@@ -106,5 +108,7 @@ TEST(every_cause_is_described_and_none_leads_to_itself)
 }
 
 RUN_TESTS(T(a_cause_on_the_host_outranks_its_symptoms_in_the_guest_and_tells_the_chain),
-	  T(a_cause_on_another_node_or_nic_explains_nothing), T(corruption_and_isolation_come_first_and_notes_last),
-	  T(at_equal_loss_the_more_certain_comes_first), T(every_cause_is_described_and_none_leads_to_itself))
+	  T(a_cause_on_another_node_or_nic_explains_nothing),
+	  T(corruption_and_isolation_come_first_and_notes_last),
+	  T(at_equal_loss_the_more_certain_comes_first),
+	  T(every_cause_is_described_and_none_leads_to_itself))

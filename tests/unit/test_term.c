@@ -18,7 +18,7 @@ static char *written(const struct vd_writer *writer, void (*write)(struct vd_ter
 }
 
 static const char long_text[] = "one two three four five six seven eight nine ten eleven twelve "
-	"thirteen fourteen fifteen sixteen";
+				"thirteen fourteen fifteen sixteen";
 
 static void write_wide(struct vd_term *term)
 {
@@ -36,7 +36,8 @@ TEST(text_and_tables_wrap_at_80_columns)
 {
 	vd_autofree char *text = written(&vd_plain_writer, write_wide);
 
-	assert_string_equal(text,
+	assert_string_equal(
+		text,
 		"  Seen: one two three four five six seven eight nine ten eleven twelve thirteen\n"
 		"        fourteen fifteen sixteen\n"
 		"  NIC     Gb/s  Why\n"
@@ -54,7 +55,8 @@ static void write_command(struct vd_term *term)
 TEST(a_wrapped_command_still_runs_as_one)
 {
 	vd_autofree char *text = written(&vd_plain_writer, write_command);
-	vd_autofree char *printed = vd_process_output((const char *[]){ "sh", "-c", text, NULL }, 30000, NULL, NULL);
+	vd_autofree char *printed =
+		vd_process_output((const char *[]){ "sh", "-c", text, NULL }, 30000, NULL, NULL);
 	vd_autofree char *wanted = vd_format("%s %s\n", long_text, long_text);
 
 	assert_has(text, " \\\n");

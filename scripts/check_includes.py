@@ -1,0 +1,25 @@
+"""Holds the order of the folders in src/: each includes only its own headers and those below."""
+import re
+import sys
+from pathlib import Path
+
+ORDER = ["cli", "reports", "run", "diag", "nccl", "topo", "rdma", "pci", "gpu", "node", "cluster",
+         "base"]
+
+
+def faults(source: Path) -> list[str]:
+    found = []
+    for path in sorted(source.glob("*/*.[ch]")):
+        if path.parent.name not in ORDER:
+            found.append(f"{path}: its folder has no place in the order")
+            continue
+        allowed = ORDER[ORDER.index(path.parent.name):]
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            include = re.match(r'#\s*include "([^"/]+)/', line)
+            if include and include[1] not in allowed:
+                found.append(f"{path}:{number}: {path.parent.name}/ may not include {include[1]}/")
+    return found
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults(Path(sys.argv[1]))) or None)
