@@ -9,6 +9,7 @@
  */
 #define SPIN_NS 200000
 #define SLEEP_MS 20
+#define STEPS_AT_A_TIME 64
 
 /* After the window, a flow that has completed nothing for this long is given up. */
 #define STALL_NS UINT64_C(5000000000)
@@ -44,11 +45,15 @@ static void sleep_until_completion(const struct vd_device *device, const struct 
 		device->verbs->ack_cq_events(cq, 1);
 }
 
-/* Returns once the NIC has been idle for a while, so that the caller can look at other things. */
-static void work_until_idle(const struct vd_device *device, const struct vd_endpoints *ends)
+/* Returns after a sleep or many completions, so that the caller can look at other things. */
+static void work_a_while(const struct vd_device *device, const struct vd_endpoints *ends)
 {
-	for (uint64_t idle_since_ns = 0;;) {
+	uint64_t idle_since_ns = 0;
+
+	for (unsigned steps = 0;;) {
 		if (step_all(ends)) {
+			if (++steps == STEPS_AT_A_TIME)
+				return;
 			idle_since_ns = 0;
 			continue;
 		}
@@ -70,7 +75,7 @@ static bool is_sending(const struct vd_endpoints *ends, const struct vd_schedule
 	vd_for_each(end, ends) {
 		const struct vd_pump *pump = &(*end)->pump;
 
-		if ((*end)->ready && (*end)->posts && !vd_pump_done(pump) &&
+		if ((*end)->ready && (*end)->posts && !vd_pump_done(pump, now_ns) &&
 		    (now_ns < schedule->stop_ns || now_ns - pump->last_ns < STALL_NS))
 			return true;
 	}
@@ -92,10 +97,14 @@ void vd_drive(const struct vd_device *device, const struct vd_endpoints *ends,
 		if ((*end)->ready && (*end)->posts)
 			vd_pump_start(&(*end)->pump, &schedule->window, schedule->stop_ns);
 	while (is_sending(ends, schedule) && !schedule->over)
-		work_until_idle(device, ends);
+		work_a_while(device, ends);
+	vd_for_each(end, ends)
+		if ((*end)->posts)
+			vd_endpoint_conclude(*end);
 	sem_post(&schedule->sent);
 	while (is_receiving(ends) && !schedule->over)
-		work_until_idle(device, ends);
+		work_a_while(device, ends);
 	vd_for_each(end, ends)
-		vd_endpoint_conclude(*end);
+		if (!(*end)->posts)
+			vd_endpoint_conclude(*end);
 }

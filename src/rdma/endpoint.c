@@ -268,7 +268,8 @@ void vd_endpoint_halt(struct vd_endpoint *end)
 
 	end->ready = false;
 	for (unsigned i = 0; i < end->pump.lane_count; i++)
-		end->device->verbs->modify_qp(end->pump.lanes[i].qp, &error, IBV_QP_STATE);
+		if (end->outcome.fault.kind || (end->posts && end->pump.lanes[i].in_flight))
+			end->device->verbs->modify_qp(end->pump.lanes[i].qp, &error, IBV_QP_STATE);
 }
 
 void vd_endpoint_fail(struct vd_endpoint *end, enum vd_fault_kind kind, enum ibv_wc_status status)
@@ -320,23 +321,23 @@ static void note_rates(struct vd_endpoint *end)
 void vd_endpoint_conclude(struct vd_endpoint *end)
 {
 	const struct vd_pump *pump = &end->pump;
+	uint64_t now_ns = vd_meter_now_ns();
 
 	if (!end->ready)
 		return;
+	end->ran = true;
 	if (end->posts)
 		note_rates(end);
-	if (pump->status != IBV_WC_SUCCESS) {
+	if (pump->status != IBV_WC_SUCCESS)
 		vd_endpoint_fail(end, VD_FAULT_TRANSFER, pump->status);
-	} else if (pump->failed) {
+	else if (pump->failed)
 		vd_fault_set(&end->outcome.fault, VD_FAULT_SETUP, "the NIC refused a request: %s",
 			     strerror(pump->post_errno));
-		vd_endpoint_halt(end);
-	} else if (end->posts && !vd_pump_done(pump)) {
+	else if (end->posts && !vd_pump_done(pump, now_ns))
 		vd_fault_set(&end->outcome.fault, VD_FAULT_STALLED,
 			     "no message completed in the last %.0f s",
-			     (double)(vd_meter_now_ns() - pump->last_ns) / 1e9);
-		vd_endpoint_halt(end);
-	}
+			     (double)(now_ns - pump->last_ns) / 1e9);
+	vd_endpoint_halt(end);
 }
 
 struct check {
@@ -355,7 +356,7 @@ void vd_endpoint_verify(struct vd_endpoint *end)
 {
 	struct check check = { .key = end->plan->flow };
 
-	if (!end->ready || end->plan->source ||
+	if (!end->ran || end->outcome.fault.kind || end->plan->source ||
 	    vd_region_read(end->region, check_piece, &check, &end->outcome.fault))
 		return;
 	end->outcome.good_bytes = vd_int(check.tally.good_bytes);

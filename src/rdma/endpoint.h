@@ -17,6 +17,7 @@ struct vd_endpoint {
 	struct vd_end_address peer;
 	struct vd_end_outcome outcome;
 	bool ready; /* connected, with no fault so far */
+	bool ran;
 	unsigned probe_bytes; /* of the probe in flight; 0 if none */
 };
 
@@ -32,13 +33,13 @@ int vd_endpoint_connect_lane(struct vd_endpoint *end, unsigned lane, struct ibv_
 /* After every lane is connected. */
 void vd_endpoint_connected(struct vd_endpoint *end);
 
-/* Puts what the pump saw into the outcome, and stops the queue pairs if they are still busy. */
+/* Puts what the pump saw into the outcome, and halts the endpoint. */
 void vd_endpoint_conclude(struct vd_endpoint *end);
 /* At the target, once the other end has stopped. */
 void vd_endpoint_verify(struct vd_endpoint *end);
 /* Notes a failed completion. */
 void vd_endpoint_fail(struct vd_endpoint *end, enum vd_fault_kind kind, enum ibv_wc_status status);
-/* Ends all retries, so that a dead flow sends nothing while the others are measured. */
+/* Ends what is still in flight, so that a dead flow sends nothing while others are measured. */
 void vd_endpoint_halt(struct vd_endpoint *end);
 
 #endif

@@ -12,12 +12,11 @@
 /* With four chains in flight, three keep the NIC busy while the fourth is replaced. */
 #define CHAINS_IN_FLIGHT 4
 
-/*
- * A lane queues at most this much work, so that a throttled rail still drains promptly at the
- * end. A link of 1 Gb/s or more reaches the default depth long before this.
- */
-#define MAX_QUEUED_NS 200000000.0
-#define FIRST_LIMIT 2U
+/* A slow link gets chains that take no longer than this, so that its intervals stay sharp. */
+#define MAX_CHAIN_NS 5000000.0
+
+/* A fast link drains in milliseconds. A throttled one could take a minute, and is cut short. */
+#define DRAIN_NS 100000000
 
 static uint64_t work_id(const struct vd_pump *pump, const struct vd_lane *lane, unsigned count)
 {
@@ -81,7 +80,7 @@ static void post_receives(struct vd_pump *pump, struct vd_lane *lane)
 
 static void fill(struct vd_pump *pump, struct vd_lane *lane)
 {
-	while (lane->in_flight + lane->chain <= lane->limit && !pump->failed) {
+	while (lane->in_flight + lane->chain <= pump->depth && !pump->failed) {
 		if (pump->receives)
 			post_receives(pump, lane);
 		else
@@ -89,23 +88,13 @@ static void fill(struct vd_pump *pump, struct vd_lane *lane)
 	}
 }
 
-static void set_limit(const struct vd_pump *pump, struct vd_lane *lane, unsigned limit)
+static void lengthen_chain(const struct vd_pump *pump, struct vd_lane *lane, uint64_t now_ns)
 {
-	unsigned longest = VD_MIN(VD_MAX_CHAIN, MAX_CHAIN_BYTES / pump->size_bytes);
+	double fitting =
+		(double)lane->completed * MAX_CHAIN_NS / (double)(now_ns - pump->begin_ns + 1);
 
-	lane->limit = limit;
-	lane->chain = VD_MAX(1, VD_MIN(longest, limit / CHAINS_IN_FLIGHT));
-}
-
-/* It grows no faster than messages complete, because a shaper's first burst overstates the rate. */
-static void raise_limit(const struct vd_pump *pump, struct vd_lane *lane, uint64_t now_ns)
-{
-	double completed = (double)lane->completed;
-	double fitting = completed * MAX_QUEUED_NS / (double)(now_ns - pump->begin_ns + 1);
-	double limit = VD_MIN(VD_MIN(fitting, completed + FIRST_LIMIT), pump->depth);
-
-	if (limit >= lane->limit + 1)
-		set_limit(pump, lane, (unsigned)limit);
+	if (fitting >= lane->chain + 1)
+		lane->chain++;
 }
 
 static void build_sends(struct vd_pump *pump)
@@ -140,13 +129,16 @@ void vd_pump_init(struct vd_pump *pump)
 {
 	for (unsigned i = 0; i < VD_MAX_CHAIN; i++)
 		pump->sges[i] = (struct ibv_sge){ .length = pump->size_bytes, .lkey = pump->lkey };
+	pump->longest_chain = VD_MIN(VD_MAX_CHAIN, MAX_CHAIN_BYTES / pump->size_bytes);
+	pump->longest_chain =
+		VD_MAX(1, VD_MIN(pump->longest_chain, pump->depth / CHAINS_IN_FLIGHT));
 	if (!pump->receives) {
 		build_sends(pump);
 		return;
 	}
 	build_receives(pump);
 	for (unsigned i = 0; i < pump->lane_count; i++) {
-		set_limit(pump, &pump->lanes[i], pump->depth);
+		pump->lanes[i].chain = VD_MIN(VD_MAX_CHAIN, pump->depth);
 		fill(pump, &pump->lanes[i]);
 	}
 }
@@ -161,7 +153,7 @@ void vd_pump_start(struct vd_pump *pump, const struct vd_window *window, uint64_
 		struct vd_lane *lane = &pump->lanes[i];
 
 		vd_meter_start(&lane->meter, window, pump->begin_ns);
-		set_limit(pump, lane, VD_MIN(FIRST_LIMIT, pump->depth));
+		lane->chain = 1;
 		fill(pump, lane);
 	}
 }
@@ -188,8 +180,8 @@ static void continue_sending(struct vd_pump *pump, const struct ibv_wc *done, in
 		struct vd_lane *lane = lane_of(pump, &done[i]);
 
 		vd_meter_note(&lane->meter, now_ns, lane->completed);
-		if (lane->limit < pump->depth)
-			raise_limit(pump, lane, now_ns);
+		if (lane->chain < pump->longest_chain)
+			lengthen_chain(pump, lane, now_ns);
 		if (now_ns < pump->stop_ns)
 			fill(pump, lane);
 	}
@@ -234,10 +226,15 @@ bool vd_pump_step(struct vd_pump *pump)
 	return true;
 }
 
-bool vd_pump_done(const struct vd_pump *pump)
+bool vd_pump_done(const struct vd_pump *pump, uint64_t now_ns)
 {
-	for (unsigned i = 0; i < pump->lane_count; i++)
-		if (pump->lanes[i].in_flight)
+	for (unsigned i = 0; i < pump->lane_count; i++) {
+		const struct vd_lane *lane = &pump->lanes[i];
+		/* The last interval needs one completion beyond its edge. */
+		bool measured = lane->meter.last_ns >= vd_window_end_ns(&pump->window);
+
+		if (lane->in_flight && !(measured && now_ns > pump->stop_ns + DRAIN_NS))
 			return pump->failed;
+	}
 	return true;
 }

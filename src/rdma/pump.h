@@ -21,8 +21,7 @@ struct vd_lane {
 	uint64_t offset; /* of the next message in that part */
 	uint64_t completed;
 	unsigned in_flight;
-	unsigned limit; /* on in_flight; grows up to the depth */
-	unsigned chain;
+	unsigned chain; /* grows with the rate */
 	struct vd_meter meter;
 };
 
@@ -51,6 +50,7 @@ struct vd_pump {
 
 	/* Its own. */
 	bool failed;
+	unsigned longest_chain;
 	uint64_t begin_ns;
 	uint64_t stop_ns;
 	struct vd_window window;
@@ -70,7 +70,7 @@ void vd_pump_start(struct vd_pump *pump, const struct vd_window *window, uint64_
 /* Takes the completions that are ready and posts more. Returns whether there were any. */
 bool vd_pump_step(struct vd_pump *pump);
 
-/* Whether a sending pump has failed or has nothing left in flight. */
-bool vd_pump_done(const struct vd_pump *pump);
+/* Whether a sending pump has failed, has drained, or need not be waited for any longer. */
+bool vd_pump_done(const struct vd_pump *pump, uint64_t now_ns);
 
 #endif
