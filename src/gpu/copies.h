@@ -15,6 +15,7 @@ struct vd_gpu_host_rates {
 	struct vd_real to_gpu_gbytes_s;
 	struct vd_real from_gpu_gbytes_s;
 };
+extern const struct vd_type vd_gpu_host_rates_type;
 
 struct vd_gpu_copy {
 	char *busid;

@@ -13,15 +13,15 @@ static const struct vd_field rates_fields[] = {
 	VD_FIELD(struct vd_gpu_host_rates, from_gpu_gbytes_s),
 	{ 0 },
 };
-static const struct vd_type rates_type = VD_TYPE(struct vd_gpu_host_rates, rates_fields);
+const struct vd_type vd_gpu_host_rates_type = VD_TYPE(struct vd_gpu_host_rates, rates_fields);
 
 static const struct vd_field copy_fields[] = {
 	VD_FIELD(struct vd_gpu_copy, busid),
 	VD_FIELD(struct vd_gpu_copy, ordinal),
 	VD_FIELD(struct vd_gpu_copy, memory_near),
-	VD_STRUCT(struct vd_gpu_copy, alone, rates_type),
-	VD_STRUCT(struct vd_gpu_copy, both_ways, rates_type),
-	VD_STRUCT(struct vd_gpu_copy, together, rates_type),
+	VD_STRUCT(struct vd_gpu_copy, alone, vd_gpu_host_rates_type),
+	VD_STRUCT(struct vd_gpu_copy, both_ways, vd_gpu_host_rates_type),
+	VD_STRUCT(struct vd_gpu_copy, together, vd_gpu_host_rates_type),
 	VD_FIELD(struct vd_gpu_copy, memory_gbytes_s),
 	VD_FIELD(struct vd_gpu_copy, memory_peak_gbytes_s),
 	VD_FIELD(struct vd_gpu_copy, intact),

@@ -18,6 +18,7 @@
 	(VD_GPU_CLOCK_HW_SLOWDOWN | VD_GPU_CLOCK_SW_THERMAL | VD_GPU_CLOCK_HW_THERMAL | \
 	 VD_GPU_CLOCK_POWER_BRAKE)
 
+#define VD_XID_OFF_THE_BUS 79
 #define VD_GPU_NVSWITCH "nvswitch"
 /* Bounds what a file can list; a machine has 16 at most. */
 #define VD_GPU_MAX_COUNT 256

@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define XID_FELL_OFF_THE_BUS 79
 /* Bounds on what one log can add, so that time stays linear. */
 #define MAX_XID_KINDS 1024
 #define MAX_FAULTING_DEVICES 256
@@ -111,7 +110,7 @@ static void read_fallen(struct reader *reader, const char *message)
 	if (!scan_address(at ? at : vd_after(message, "GPU "), &busid))
 		return;
 
-	struct vd_gpu_xid *xid = get_xid(reader->facts, busid.text, XID_FELL_OFF_THE_BUS);
+	struct vd_gpu_xid *xid = get_xid(reader->facts, busid.text, VD_XID_OFF_THE_BUS);
 
 	if (xid && !xid->count) {
 		xid->count = 1;

@@ -291,8 +291,7 @@ static void query_processes(const struct vd_nvml_abi *abi, vd_nvml_device device
 
 static bool means_lost(int code)
 {
-	return code == VD_NVML_ERROR_GPU_IS_LOST || code == VD_NVML_ERROR_RESET_REQUIRED ||
-	       code == VD_NVML_ERROR_UNKNOWN;
+	return code == VD_NVML_ERROR_GPU_IS_LOST || code == VD_NVML_ERROR_RESET_REQUIRED;
 }
 
 static void query_gpu(const struct vd_nvml_abi *abi, unsigned index, struct vd_gpu_facts *facts)
@@ -314,7 +313,7 @@ static void query_gpu(const struct vd_nvml_abi *abi, unsigned index, struct vd_g
 	int code = abi->nvmlDeviceGetPerformanceState(device, &state);
 
 	gpu->index = vd_int(index);
-	if (code == VD_NVML_ERROR_GPU_IS_LOST || code == VD_NVML_ERROR_RESET_REQUIRED)
+	if (means_lost(code))
 		gpu->unreachable = vd_copy(abi->nvmlErrorString(code));
 	query_identity(abi, device, gpu);
 	query_activity(abi, device, gpu);
@@ -342,14 +341,16 @@ void vd_nvml_query(const struct vd_nvml *nvml, const struct vd_strings *expected
 		facts->driver_version = vd_copy(version);
 	for (unsigned i = 0; i < VD_MIN(count, VD_GPU_MAX_COUNT); i++)
 		query_gpu(abi, i, facts);
-	vd_for_each(busid, expected) {
+	vd_for_each(name, expected) {
+		vd_autofree char *busid = vd_busid_normal(*name);
 		vd_nvml_device device = NULL;
 
-		if (vd_gpu_find(facts, *busid))
+		if (!busid || vd_gpu_find(facts, busid))
 			continue;
-		code = abi->nvmlDeviceGetHandleByPciBusId_v2(*busid, &device);
-		if (means_lost(code))
-			vd_gpu_get(facts, *busid)->unreachable =
-				vd_copy(abi->nvmlErrorString(code));
+		code = abi->nvmlDeviceGetHandleByPciBusId_v2(busid, &device);
+		/* Some drivers say "unknown" of a lost GPU; one that is hidden is not counted. */
+		if (means_lost(code) ||
+		    (code == VD_NVML_ERROR_UNKNOWN && facts->gpus.count < count))
+			vd_gpu_get(facts, busid)->unreachable = vd_copy(abi->nvmlErrorString(code));
 	}
 }

@@ -1,6 +1,56 @@
-/* PLACEHOLDER */
+/* A worker's side of run/gpu.h. */
 #include "run/jobs.h"
 
+#include "base/file.h"
+#include "gpu/copies.h"
+#include "gpu/nvml.h"
+#include "run/collect.h"
+
+/* NVML stays attached, since attaching is the slow part and `watch` asks again and again. */
+static json_t *query_nvml(void **state, const json_t *request, struct vd_error *err)
+{
+	vd_auto(vd_gpu_facts) struct vd_gpu_facts *facts = vd_new(struct vd_gpu_facts);
+	vd_autostrings struct vd_strings driven = { 0 };
+	struct vd_error why = { 0 };
+
+	(void)request;
+	(void)err;
+	vd_folder_list(&driven, "%s/proc/driver/nvidia/gpus", vd_collect_root());
+	if (!*state)
+		*state = vd_nvml_new(&why);
+	if (*state) {
+		vd_nvml_query(*state, &driven, facts);
+	} else {
+		vd_nvml_note_failure(facts, &why);
+		vd_gpu_collect_names(vd_collect_root(), facts);
+	}
+	return vd_struct_to_json(&vd_gpu_facts_type, facts);
+}
+
+static json_t *measure_copies(void **state, const json_t *request, struct vd_error *err)
+{
+	vd_auto(vd_gpu_copy_options) struct vd_gpu_copy_options *options =
+		vd_struct_parse(&vd_gpu_copy_options_type, request, err);
+	vd_auto(vd_gpu_copies) struct vd_gpu_copies *copies =
+		options ? vd_gpu_copies_measure(vd_collect_root(), options, err) : NULL;
+
+	(void)state;
+	return copies ? vd_struct_to_json(&vd_gpu_copies_type, copies) : NULL;
+}
+
+static json_t *run_dcgm(void **state, const json_t *request, struct vd_error *err)
+{
+	int level = (int)json_integer_value(json_object_get(request, "level"));
+	vd_auto(vd_dcgm_result) struct vd_dcgm_result *dcgm = vd_dcgm_run(level);
+
+	(void)state;
+	(void)err;
+	return vd_struct_to_json(&vd_dcgm_result_type, dcgm);
+}
+
 const struct vd_verb vd_gpu_verbs[] = {
+	{ "gpu.nvml", query_nvml },
+	{ "gpu.copies", measure_copies },
+	{ "gpu.dcgm", run_dcgm },
 	{ 0 },
 };
