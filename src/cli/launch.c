@@ -1,8 +1,141 @@
-/* PLACEHOLDER */
 #include "cli/launch.h"
 
+#include "cli/command.h"
+#include "cluster/hostlist.h"
+#include "cluster/ranks.h"
+
+/* Of a launcher that has a command for each node, --dry-run shows this many without --verbose. */
+#define DRY_RUN_LINES 4
+
 const struct vd_option vd_launch_options[] = {
-	VD_UINT("nodes", "N", struct vd_launch_args, launch.node_count, 1, 65536, "how many nodes",
+	VD_UINT("nodes", "N", struct vd_launch_args, launch.node_count, 1, VD_MAX_NODES,
+		"how many nodes; alone, it means Slurm, in or outside an allocation",
 		.letter = 'N'),
+	VD_EACH("hosts", "LIST", struct vd_launch_args, launch.hosts,
+		"reach these nodes by ssh or --exec: a,b,node[01-16]"),
+	VD_STRING("hostfile", "FILE", struct vd_launch_args, launch.hostfile,
+		  "the same, from a file such as mpirun's"),
+	VD_STRING("exec", "COMMAND", struct vd_launch_args, launch.exec,
+		  "instead of ssh, with {} for the host: 'kubectl exec -i {} --'"),
+	VD_FLAG("local", struct vd_launch_args, launch.local,
+		"a rehearsal: all N nodes are this machine"),
+	VD_EACH("ssh-args", "ARGS", struct vd_launch_args, launch.ssh_args,
+		"more arguments for ssh: '-p 2222 -l root'"),
+	VD_EACH("srun-args", "ARGS", struct vd_launch_args, launch.srun_args,
+		"more arguments for srun: '-p gpu --gpus-per-node=8'"),
+	VD_STRING("container-image", "IMAGE", struct vd_launch_args, launch.container_image,
+		  "run in this container, through Slurm's Pyxis"),
+	VD_STRING("container-mounts", "LIST", struct vd_launch_args, launch.container_mounts,
+		  "what Pyxis mounts in it: SRC:DST,..."),
+	VD_STRING("agent-path", "PATH", struct vd_launch_args, launch.agent_path,
+		  "run this vmdiag on the nodes; by default one that lacks this build gets a copy"),
+	VD_REAL("node-timeout", "S", struct vd_launch_args, launch.node_timeout_s, 0.1, 86400,
+		"give up on a node that is silent this long (default 30)"),
+	VD_FLAG("dry-run", struct vd_launch_args, dry_run,
+		"print the launch line, and start nothing"),
+	VD_FLAG("force", struct vd_launch_args, force,
+		"measure even where a job is using the GPUs or ports"),
 	{ 0 },
 };
+
+/* With --json a command's standard output holds one result and nothing else. */
+static void print_dry_run_json(const struct vd_launcher *launcher, const struct vd_strings *lines)
+{
+	json_t *commands = json_array();
+
+	vd_for_each(line, lines)
+		json_array_append_new(commands, vd_json_string(*line));
+
+	vd_autojson *json = json_pack("{sisssIso}", "format", VD_RESULT_FORMAT, "launcher",
+				      vd_launcher_names[launcher->kind], "node_count",
+				      (json_int_t)launcher->nodes.count, "launch", commands);
+
+	json_dumpf(json, stdout, JSON_INDENT(1));
+	putchar('\n');
+}
+
+static int print_dry_run(const struct vd_call *call, struct vd_error *err)
+{
+	vd_auto(vd_launcher) struct vd_launcher *launcher =
+		vd_launcher_new(&call->nodes.launch, err);
+	vd_autostrings struct vd_strings lines = { 0 };
+	struct vd_term term = vd_term_on(stdout);
+
+	if (!launcher)
+		return -1;
+	vd_launcher_lines(launcher, &lines);
+	if (call->json) {
+		print_dry_run_json(launcher, &lines);
+		return VD_EXIT_CLEAN;
+	}
+
+	size_t shown = call->verbose ? lines.count : VD_MIN(lines.count, DRY_RUN_LINES);
+
+	for (size_t i = 0; i < shown; i++)
+		vd_term_command(&term, 0, lines.at[i]);
+	if (shown < lines.count)
+		vd_term_line(&term, VD_DIM, "# and %zu more; --verbose shows all",
+			     lines.count - shown);
+	if (!launcher->agent_path)
+		vd_term_line(
+			&term, VD_DIM,
+			"# sh starts the node's vmdiag if it is this build, or else a copy of it");
+	return VD_EXIT_CLEAN;
+}
+
+static int refuse_duplicates(const struct vd_call *call, const struct vd_ranks_of_job *ranks,
+			     struct vd_error *err)
+{
+	vd_autostrings struct vd_strings words = { 0 };
+	bool named = vd_launch_is_given(&call->nodes.launch);
+
+	/* The others end well, or their launcher might kill the first before it has printed. */
+	if (ranks->rank != 0)
+		return VD_EXIT_CLEAN;
+	for (int i = 0; i < call->argc; i++) {
+		vd_strings_add(&words, call->argv[i]);
+		if (i == 1 && !named && ranks->node_count)
+			vd_strings_addf(&words, "-N%zu", ranks->node_count);
+		if (i == 1 && !named && !ranks->node_count) {
+			vd_strings_add(&words, "--hostfile");
+			vd_strings_add(&words, "FILE");
+		}
+	}
+
+	vd_autofree char *command = vd_words_quote(&words);
+
+	return vd_fail(
+		err, VD_ERR_USAGE,
+		"%s started this %zu times, but vmdiag starts its own process on each node.\n"
+		"Run it once, without %s:\n  %s",
+		ranks->launcher, ranks->count, ranks->launcher, command);
+}
+
+struct vd_cluster *vd_launch_nodes(struct vd_call *call, unsigned uses, int *status,
+				   struct vd_error *err)
+{
+	const struct vd_launch_args *args = &call->nodes;
+	struct vd_ranks_of_job ranks = vd_ranks_around();
+
+	*status = -1;
+	/* A passive command on every rank is fine. Measurements would disturb each other. */
+	if (ranks.count > 1 && (vd_launch_is_given(&args->launch) || (uses && !args->force))) {
+		*status = refuse_duplicates(call, &ranks, err);
+		return NULL;
+	}
+	if (args->dry_run) {
+		*status = print_dry_run(call, err);
+		return NULL;
+	}
+
+	vd_auto(vd_cluster) struct vd_cluster *cluster =
+		vd_cluster_new(&args->launch, &call->progress, err);
+
+	if (!cluster)
+		return NULL;
+	vd_roster_free(vd_steal(&call->evidence->roster));
+	vd_cluster_record(cluster, vd_ensure(call->evidence->roster));
+	if (!args->force && vd_busy_check(cluster, uses, call->link_rate_gbps, err))
+		return NULL;
+	return vd_steal(&cluster);
+}

@@ -1,8 +1,29 @@
-/* PLACEHOLDER */
 #include "cluster/roster.h"
 
-static const struct vd_field fields[] = {
-	VD_FIELD(struct vd_roster, source),
+const char *const vd_agent_fault_names[] = {
+	"",	   "not-started", "wrong-version", "died", "silent",
+	"flooded", "garbled",	  "work-failed",   NULL,
+};
+
+static const struct vd_field agent_fields[] = {
+	VD_FIELD(struct vd_agent_record, name),
+	VD_ENUM(struct vd_agent_record, fault, vd_agent_fault_names),
+	VD_FIELD(struct vd_agent_record, detail),
+	VD_FIELD(struct vd_agent_record, shipped),
+	VD_FIELD(struct vd_agent_record, stuck_pids),
 	{ 0 },
 };
-const struct vd_type vd_roster_type = VD_TYPE(struct vd_roster, fields);
+const struct vd_type vd_agent_record_type =
+	VD_TYPE(struct vd_agent_record, agent_fields, .key = "name");
+
+static const struct vd_field roster_fields[] = {
+	VD_FIELD(struct vd_roster, launcher),
+	VD_LIST(struct vd_roster, agents, vd_agent_record_type),
+	{ 0 },
+};
+const struct vd_type vd_roster_type = VD_TYPE(struct vd_roster, roster_fields);
+
+bool vd_roster_is_rehearsal(const struct vd_roster *roster)
+{
+	return roster && vd_same(roster->launcher, "local");
+}

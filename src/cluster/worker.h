@@ -1,14 +1,22 @@
-/* PLACEHOLDER. A worker's side: a fresh process that answers verbs, one at a time. */
+/* A worker's side: a fresh process that answers verbs, one at a time. */
 #ifndef VD_CLUSTER_WORKER_H
 #define VD_CLUSTER_WORKER_H
 
 #include "base/schema.h"
 
+/* Its line to the agent. Its standard input is empty, and what it prints goes to the leader. */
+#define VD_WORKER_FD 3
+
 struct vd_verb {
 	const char *name; /* "rdma.prepare" */
-	/* Returns the reply, or NULL and err. *state starts NULL and lasts as long as the worker.
+	/*
+	 * Returns the reply, or NULL and err. *state starts NULL, is shared by the verbs of one
+	 * table, and lasts as long as the worker, which ends by being killed.
 	 */
 	json_t *(*handle)(void **state, const json_t *request, struct vd_error *err);
 };
+
+/* Serves until the agent goes. Each table ends in a zeroed row, and the list of them in NULL. */
+int vd_worker_serve(const struct vd_verb *const *tables, struct vd_error *err);
 
 #endif

@@ -5,9 +5,13 @@
 #include "cluster/worker.h"
 
 extern const struct vd_verb vd_capture_verbs[];
+extern const struct vd_verb vd_busy_verbs[];
 extern const struct vd_verb vd_counters_verbs[];
 extern const struct vd_verb vd_rdma_verbs[];
 extern const struct vd_verb vd_nccl_verbs[];
 extern const struct vd_verb vd_gpu_verbs[];
+
+/* All of them, and a NULL. */
+extern const struct vd_verb *const vd_jobs[];
 
 #endif

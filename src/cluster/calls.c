@@ -1,0 +1,355 @@
+/* The leader's picture of each worker: its one call, and its life. */
+#include "cluster/leader.h"
+
+#include "base/clock.h"
+
+/* The agent keeps the deadline. The leader's own is later, so that silence is named first. */
+#define BACKSTOP_TIMEOUTS 2
+#define MAX_OUTPUT_BYTES ((size_t)16 << 20)
+/* The nodes of a rehearsal share this machine's cores, and each has a deadline to meet. */
+#define REHEARSAL_WORKERS 16
+
+static void unlist(struct vd_worker *worker)
+{
+	if (worker->listed)
+		TAILQ_REMOVE(&worker->node->cluster->answers, worker, answers);
+	worker->listed = false;
+}
+
+static void end_call(struct vd_worker *worker)
+{
+	unlist(worker);
+	worker->node->cluster->pending_calls -= worker->state == VD_CALL_PENDING;
+	worker->state = VD_CALL_NONE;
+	json_decref(vd_steal(&worker->reply));
+}
+
+static void mark_answered(struct vd_worker *worker)
+{
+	struct vd_cluster *cluster = worker->node->cluster;
+
+	if (worker->state != VD_CALL_PENDING)
+		return;
+	cluster->pending_calls--;
+	worker->state = VD_CALL_ANSWERED;
+	worker->listed = true;
+	TAILQ_INSERT_TAIL(&cluster->answers, worker, answers);
+}
+
+static void destroy(struct vd_worker *worker)
+{
+	struct vd_node *node = worker->node;
+
+	for (size_t i = 0; i < node->workers.count; i++) {
+		if (node->workers.at[i] == worker)
+			vd_remove(&node->workers, i);
+	}
+	end_call(worker);
+	vd_buffer_clear(&worker->output);
+	free(worker);
+}
+
+static void mark_gone(struct vd_worker *worker, enum vd_error_kind kind, const char *why)
+{
+	if (!worker->dead)
+		vd_error_set(&worker->failure, kind, "%s", why);
+	worker->dead = true;
+	worker->gone = true;
+	mark_answered(worker);
+	if (worker->released) {
+		worker->node->cluster->ending_workers--;
+		destroy(worker);
+	}
+}
+
+static void mark_lost(struct vd_worker *worker)
+{
+	const struct vd_agent_record *record = &worker->node->record;
+	vd_autofree char *why = vd_format("%s is lost: %s", record->name, record->detail);
+
+	mark_gone(worker, VD_ERR_NODE, why);
+}
+
+static struct vd_worker *find_worker(const struct vd_node *node, const json_t *message)
+{
+	vd_for_each(worker, &node->workers) {
+		if ((*worker)->id == vd_wire_number(message, "worker") && !(*worker)->gone)
+			return *worker;
+	}
+	return NULL;
+}
+
+int vd_worker_on_reply(struct vd_node *node, json_t *message)
+{
+	struct vd_worker *worker = find_worker(node, message);
+	bool dead = json_is_true(json_object_get(message, "dead"));
+	const char *output = vd_wire_text(message, "output");
+	int64_t kind = vd_wire_number(message, "kind");
+
+	if (worker && worker->released)
+		return 0;
+	if (!worker || (worker->state != VD_CALL_PENDING && !dead))
+		return -1;
+	if (worker->output.size_bytes < MAX_OUTPUT_BYTES)
+		vd_buffer_add(&worker->output, output, strlen(output));
+	worker->dead = dead;
+	if (worker->state == VD_CALL_PENDING)
+		worker->reply = json_incref(json_object_get(message, "reply"));
+	vd_error_set(&worker->failure,
+		     kind > VD_ERR_NONE && kind <= VD_ERR_INTERRUPTED ? (enum vd_error_kind)kind :
+									VD_ERR_SYSTEM,
+		     "%s", vd_wire_text(message, "error"));
+	mark_answered(worker);
+	return 0;
+}
+
+int vd_worker_on_gone(struct vd_node *node, const json_t *message)
+{
+	struct vd_worker *worker = find_worker(node, message);
+	int64_t stuck_pid = vd_wire_number(message, "stuck_pid");
+
+	if (!worker)
+		return -1;
+	if (stuck_pid) {
+		*vd_push(&node->record.stuck_pids) = stuck_pid;
+		vd_node_publish(node);
+		vd_notice(node->cluster->progress,
+			  "%s: process %lld is stuck in the kernel or a driver, and was abandoned",
+			  node->record.name, (long long)stuck_pid);
+	}
+	mark_gone(worker, VD_ERR_CRASH, "the worker is gone");
+	return 0;
+}
+
+void vd_workers_on_node_lost(struct vd_node *node)
+{
+	for (size_t i = node->workers.count; i > 0; i--)
+		mark_lost(node->workers.at[i - 1]);
+}
+
+void vd_workers_clear(struct vd_node *node)
+{
+	for (size_t i = node->workers.count; i > 0; i--)
+		destroy(node->workers.at[i - 1]);
+	free(node->workers.at);
+}
+
+struct vd_worker *vd_worker_new(struct vd_cluster *cluster, size_t index,
+				const struct vd_settings *env)
+{
+	struct vd_node *node = &cluster->nodes[index];
+	struct vd_worker *worker = vd_new(struct vd_worker);
+
+	worker->node = node;
+	worker->id = ++node->workers_started;
+	*vd_push(&node->workers) = worker;
+	if (node->state == VD_NODE_LOST) {
+		mark_lost(worker);
+		return worker;
+	}
+
+	json_t *settings = json_object();
+
+	for (size_t i = 0; env && i < env->count; i++)
+		json_object_set_new(settings, env->at[i].name,
+				    env->at[i].value ? vd_json_string(env->at[i].value) :
+						       json_null());
+	vd_node_send(node, json_pack("{sssIso}", "op", "start", "worker", (json_int_t)worker->id,
+				     "env", settings));
+	return worker;
+}
+
+void vd_worker_free(struct vd_worker *worker)
+{
+	if (!worker)
+		return;
+	if (worker->gone) {
+		destroy(worker);
+		return;
+	}
+	end_call(worker);
+	worker->released = true;
+	worker->node->cluster->ending_workers++;
+	vd_node_send(worker->node,
+		     json_pack("{sssI}", "op", "stop", "worker", (json_int_t)worker->id));
+}
+
+/* Every task of an srun reads all that is sent, so a request that repeats goes out once for all. */
+static bool is_kept_by_agents(struct vd_link *link, json_t *request)
+{
+	if (link->node_count == 1)
+		return false;
+	if (!json_equal(link->last_request, request)) {
+		json_decref(link->last_request);
+		link->last_request = json_deep_copy(request);
+		link->last_request_kept = false;
+		return false;
+	}
+	if (!link->last_request_kept)
+		vd_link_send_all(link, json_pack("{sssO}", "op", "keep", "request", request));
+	link->last_request_kept = true;
+	return true;
+}
+
+static int await(struct vd_worker *worker, struct vd_error *err)
+{
+	while (worker->state == VD_CALL_PENDING) {
+		if (vd_cluster_turn(worker->node->cluster, VD_TURN_MS, err))
+			return -1;
+	}
+	return 0;
+}
+
+void vd_worker_send(struct vd_worker *worker, const char *verb, json_t *request, int timeout_ms)
+{
+	struct vd_node *node = worker->node;
+	int64_t backstop_ms = (int64_t)node->cluster->launcher->timeout_ms * BACKSTOP_TIMEOUTS;
+	vd_autojson *body = request ? request : json_object();
+
+	/* Only Ctrl-C fails this, and the next wait reports that. */
+	if (await(worker, NULL))
+		return;
+	end_call(worker);
+	worker->state = VD_CALL_PENDING;
+	node->cluster->pending_calls++;
+	if (worker->dead) {
+		mark_answered(worker);
+		return;
+	}
+	worker->deadline_ms = timeout_ms > 0 ? vd_now_ms() + timeout_ms + backstop_ms : 0;
+
+	json_t *inline_body = is_kept_by_agents(node->link, body) ? NULL : body;
+
+	vd_node_send(node,
+		     json_pack("{sssIsssisO*}", "op", "call", "worker", (json_int_t)worker->id,
+			       "verb", verb, "timeout_ms", timeout_ms, "request", inline_body));
+}
+
+static int give_failure(const struct vd_worker *worker, struct vd_error *err)
+{
+	return vd_fail(err, worker->failure.kind, "%s", worker->failure.message);
+}
+
+json_t *vd_worker_reply(struct vd_worker *worker, struct vd_error *err)
+{
+	if (await(worker, err))
+		return NULL;
+
+	json_t *reply = vd_steal(&worker->reply);
+
+	if (!reply && (worker->state == VD_CALL_ANSWERED || worker->dead))
+		give_failure(worker, err);
+	else if (!reply)
+		vd_error_set(err, VD_ERR_SYSTEM, "the worker has no request to answer");
+	end_call(worker);
+	return reply;
+}
+
+size_t vd_worker_node(const struct vd_worker *worker)
+{
+	return (size_t)(worker->node - worker->node->cluster->nodes);
+}
+
+bool vd_worker_pending(const struct vd_worker *worker)
+{
+	return worker->state == VD_CALL_PENDING;
+}
+
+bool vd_worker_alive(const struct vd_worker *worker)
+{
+	return !worker->dead;
+}
+
+const char *vd_worker_output(const struct vd_worker *worker)
+{
+	return vd_or(worker->output.bytes, "");
+}
+
+int vd_workers_wait(struct vd_worker *const *workers, size_t count, struct vd_error *err)
+{
+	for (;;) {
+		struct vd_cluster *busy = NULL;
+
+		for (size_t i = 0; i < count; i++) {
+			const struct vd_worker *worker = workers[i];
+
+			if (!worker)
+				continue;
+			if (!worker->reply && (worker->dead || worker->state == VD_CALL_ANSWERED))
+				return give_failure(worker, err);
+			if (worker->state == VD_CALL_PENDING)
+				busy = worker->node->cluster;
+		}
+		if (!busy)
+			return 0;
+		if (vd_cluster_turn(busy, VD_TURN_MS, err))
+			return -1;
+	}
+}
+
+struct vd_worker *vd_cluster_next(struct vd_cluster *cluster)
+{
+	while (TAILQ_EMPTY(&cluster->answers)) {
+		if (!cluster->pending_calls || vd_cluster_turn(cluster, VD_TURN_MS, NULL))
+			return NULL;
+	}
+
+	struct vd_worker *worker = TAILQ_FIRST(&cluster->answers);
+
+	unlist(worker);
+	return worker;
+}
+
+/* Answers that others have yet to take stay in the list. */
+static struct vd_worker *first_answer_among(struct vd_cluster *cluster,
+					    struct vd_worker *const *by_node)
+{
+	struct vd_worker *worker = NULL;
+
+	TAILQ_FOREACH(worker, &cluster->answers, answers)
+	{
+		if (by_node[vd_worker_node(worker)] == worker)
+			break;
+	}
+	return worker;
+}
+
+static void take_answer(const struct vd_survey *survey, struct vd_worker *worker)
+{
+	struct vd_error failure = { 0 };
+	vd_autojson *reply = vd_worker_reply(worker, &failure);
+
+	survey->take(vd_worker_node(worker), reply, &failure, survey->data);
+}
+
+int vd_cluster_survey(struct vd_cluster *cluster, const struct vd_survey *survey,
+		      struct vd_error *err)
+{
+	size_t count = cluster->node_count, next = 0, busy = 0;
+	size_t most_busy = vd_cluster_is_rehearsal(cluster) ? REHEARSAL_WORKERS : count;
+	vd_autofree struct vd_worker **workers = vd_alloc(count, sizeof(struct vd_worker *));
+	int failed = 0;
+
+	while (!failed && (next < count || busy)) {
+		struct vd_worker *worker = first_answer_among(cluster, workers);
+
+		if (worker) {
+			take_answer(survey, worker);
+			vd_worker_free(vd_steal(&workers[vd_worker_node(worker)]));
+			busy--;
+			if (survey->doing && count > 1)
+				vd_progress(cluster->progress, "%s: %zu of %zu nodes",
+					    survey->doing, next - busy, count);
+		} else if (next == count || busy == most_busy) {
+			failed = vd_cluster_turn(cluster, VD_TURN_MS, err);
+		} else if (vd_cluster_alive(cluster, next++)) {
+			workers[next - 1] = vd_worker_new(cluster, next - 1, survey->env);
+			vd_worker_send(workers[next - 1], survey->verb,
+				       json_incref(survey->request), survey->timeout_ms);
+			busy++;
+		}
+	}
+	for (size_t node = 0; node < count; node++)
+		vd_worker_free(workers[node]);
+	return failed;
+}

@@ -1,0 +1,345 @@
+/* The leader's one loop, and the start and the end of a cluster. */
+#include "cluster/leader.h"
+
+#include "base/clock.h"
+#include "cluster/child.h"
+
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* Silence is counted in pings and not in time, so that a leader that stalled blames no node. */
+#define PINGS_PER_TIMEOUT 6
+/* Keeps a jump host, an API server or this machine from being swamped by logins. */
+#define MAX_STARTING 32
+#define MAX_EVENTS 256
+#define FDS_PER_LINK 3
+#define SPARE_FDS 64
+/* An agent gives its workers 2 s to end. */
+#define LEAVE_WAIT_MS 3000
+#define SIGNAL_WAIT_MS 1000
+#define REAP_PAUSE_S 0.0005
+
+static void ping(struct vd_cluster *cluster)
+{
+	for (struct vd_link *link = cluster->links; link < cluster->links + cluster->links_started;
+	     link++) {
+		/* While a file is on its way to some tasks, pings to the others queue behind it. */
+		bool counts = link->node_count == 1 || !cluster->in_state[VD_NODE_STARTING];
+		bool anyone = false;
+
+		for (struct vd_node *node = link->nodes; node < link->nodes + link->node_count;
+		     node++) {
+			if (node->state == VD_NODE_READY && counts &&
+			    node->unanswered_pings++ == PINGS_PER_TIMEOUT)
+				vd_node_lose(node, VD_AGENT_SILENT, "it was silent for %g s",
+					     cluster->launcher->timeout_ms / 1e3);
+			anyone |= node->state == VD_NODE_READY;
+		}
+		if (anyone)
+			vd_link_send_all(link, json_pack("{ss}", "op", "ping"));
+	}
+}
+
+static void keep_time(struct vd_cluster *cluster)
+{
+	int64_t now_ms = vd_now_ms();
+
+	if (now_ms >= cluster->next_ping_ms) {
+		cluster->next_ping_ms = now_ms + cluster->launcher->timeout_ms / PINGS_PER_TIMEOUT;
+		ping(cluster);
+	}
+	if (now_ms < cluster->next_check_ms)
+		return;
+	cluster->next_check_ms = now_ms + VD_TURN_MS;
+	for (size_t i = 0; i < cluster->node_count; i++)
+		vd_node_check_deadlines(&cluster->nodes[i], now_ms);
+}
+
+static void serve_streams(struct vd_cluster *cluster, int64_t most_ms)
+{
+	struct epoll_event events[MAX_EVENTS];
+	int count = epoll_wait(cluster->epoll_fd, events, MAX_EVENTS, (int)VD_MAX(most_ms, 0));
+
+	for (int i = 0; i < count; i++)
+		vd_link_serve(events[i].data.ptr);
+}
+
+int vd_cluster_turn(struct vd_cluster *cluster, int most_ms, struct vd_error *err)
+{
+	int64_t to_ping_ms = cluster->next_ping_ms - vd_now_ms();
+
+	if (vd_interrupted() && !cluster->finishing_up)
+		return vd_fail(err, VD_ERR_INTERRUPTED, "interrupted");
+	serve_streams(cluster, VD_MIN(most_ms, to_ping_ms));
+	keep_time(cluster);
+	return 0;
+}
+
+static void allow_descriptors(size_t link_count)
+{
+	struct rlimit limit;
+	rlim_t wanted = link_count * FDS_PER_LINK + SPARE_FDS;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur >= wanted)
+		return;
+	limit.rlim_cur = VD_MIN(wanted, limit.rlim_max);
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static void lay_out(struct vd_cluster *cluster)
+{
+	cluster->node_count = cluster->launcher->nodes.count;
+	cluster->link_count = vd_launcher_process_count(cluster->launcher);
+	cluster->nodes = vd_alloc(cluster->node_count, sizeof(*cluster->nodes));
+	cluster->links = vd_alloc(cluster->link_count, sizeof(*cluster->links));
+	cluster->in_state[VD_NODE_QUEUED] = cluster->node_count;
+	TAILQ_INIT(&cluster->answers);
+
+	for (size_t i = 0; i < cluster->link_count; i++) {
+		struct vd_link *link = &cluster->links[i];
+
+		link->cluster = cluster;
+		link->nodes = &cluster->nodes[i];
+		link->node_count = cluster->node_count / cluster->link_count;
+		link->input = link->output = link->errors = (struct vd_tap){ link, -1 };
+		link->to_all = (struct vd_wire_sender){ VD_WIRE_DOWN, VD_WIRE_ALL_NODES };
+	}
+	for (size_t i = 0; i < cluster->node_count; i++) {
+		cluster->nodes[i] = (struct vd_node){
+			.cluster = cluster,
+			.link = &cluster->links[cluster->link_count > 1 ? i : 0],
+			.record.name = vd_copy(cluster->launcher->nodes.at[i]),
+			.sender = { VD_WIRE_DOWN, (uint32_t)i },
+		};
+	}
+}
+
+/* ssh and containers do not carry the environment over, and the user's settings are the baseline.
+ */
+static void send_settings(struct vd_cluster *cluster)
+{
+	vd_autojson *env = json_object();
+
+	for (char **pair = environ; *pair; pair++) {
+		vd_autofree char *name = vd_copy_n(*pair, strcspn(*pair, "="));
+
+		if (vd_starts(name, "NCCL_") || vd_starts(name, "UCX_") || vd_starts(name, "FI_"))
+			json_object_set_new(env, name, vd_json_string(vd_or(getenv(name), "")));
+	}
+	for (size_t i = 0; i < cluster->link_count && json_object_size(env); i++)
+		vd_link_send_all(&cluster->links[i],
+				 json_pack("{sssO}", "op", "settings", "env", env));
+}
+
+static int start_agents(struct vd_cluster *cluster, struct vd_error *err)
+{
+	const size_t *in_state = cluster->in_state;
+	const struct vd_agent_record *first = &cluster->nodes->record;
+	size_t shown = SIZE_MAX;
+
+	while (in_state[VD_NODE_READY] + in_state[VD_NODE_LOST] < cluster->node_count) {
+		if (cluster->links_started < cluster->link_count &&
+		    in_state[VD_NODE_STARTING] < MAX_STARTING) {
+			vd_link_start(&cluster->links[cluster->links_started++]);
+			continue;
+		}
+		if (cluster->node_count > 1 && shown != in_state[VD_NODE_READY]) {
+			shown = in_state[VD_NODE_READY];
+			vd_progress(cluster->progress, "starting agents: %zu of %zu", shown,
+				    cluster->node_count);
+		}
+		if (vd_cluster_turn(cluster, VD_TURN_MS, err))
+			return -1;
+	}
+	if (!in_state[VD_NODE_READY] && cluster->launcher->kind == VD_LAUNCH_SLURM)
+		return vd_fail(err, VD_ERR_NODE, "no node answered: %s", first->detail);
+	if (!in_state[VD_NODE_READY])
+		return vd_fail(err, VD_ERR_NODE, "no node answered; %s: %s", first->name,
+			       first->detail);
+	send_settings(cluster);
+	return 0;
+}
+
+struct vd_cluster *vd_cluster_new(const struct vd_launch *launch,
+				  const struct vd_progress *progress, struct vd_error *err)
+{
+	struct vd_launcher *launcher = vd_launcher_new(launch, err);
+
+	if (!launcher)
+		return NULL;
+
+	vd_auto(vd_cluster) struct vd_cluster *cluster = vd_new(struct vd_cluster);
+
+	cluster->launcher = launcher;
+	cluster->progress = progress;
+	lay_out(cluster);
+	allow_descriptors(cluster->link_count);
+	sigaction(SIGPIPE, &(struct sigaction){ .sa_handler = SIG_IGN }, &cluster->old_sigpipe);
+	/* After one Ctrl-C the next must still end the process. */
+	if (!vd_interrupted())
+		vd_interrupt_catch();
+	cluster->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (cluster->epoll_fd < 0) {
+		vd_error_set(err, VD_ERR_SYSTEM, "epoll_create1: %m");
+		return NULL;
+	}
+	return start_agents(cluster, err) ? NULL : vd_steal(&cluster);
+}
+
+/* Returns whether every launcher has ended. */
+static bool reap_launchers(struct vd_cluster *cluster, int most_ms)
+{
+	int64_t deadline_ms = vd_now_ms() + most_ms;
+
+	/* Their last output is read, or a full pipe would hold them. */
+	while (cluster->open_links && vd_now_ms() < deadline_ms)
+		serve_streams(cluster, deadline_ms - vd_now_ms());
+
+	bool all = true;
+
+	for (struct vd_link *link = cluster->links; link < cluster->links + cluster->links_started;
+	     link++) {
+		while (link->pid && !vd_child_ended(link->pid, NULL) && vd_now_ms() < deadline_ms)
+			usleep((useconds_t)(REAP_PAUSE_S * 1e6));
+		if (link->pid && vd_child_ended(link->pid, NULL)) {
+			vd_child_reap(link->pid);
+			link->pid = 0;
+		}
+		all &= !link->pid;
+	}
+	return all;
+}
+
+static void signal_launcher(const struct vd_link *link, int number)
+{
+	if (!link->pid)
+		return;
+	kill(-link->pid, number);
+	kill(-link->pid, SIGCONT);
+}
+
+/* A job still in the queue, or an agent that is frozen, will not see its input end. */
+static bool will_leave_unaided(const struct vd_link *link)
+{
+	for (const struct vd_node *node = link->nodes; node < link->nodes + link->node_count;
+	     node++) {
+		if (node->state != VD_NODE_READY)
+			return false;
+	}
+	return true;
+}
+
+static void end_launchers(struct vd_cluster *cluster)
+{
+	cluster->closing = true;
+	for (size_t i = 0; i < cluster->links_started; i++) {
+		if (!will_leave_unaided(&cluster->links[i]))
+			signal_launcher(&cluster->links[i], SIGTERM);
+		vd_link_hang_up(&cluster->links[i]);
+	}
+	if (reap_launchers(cluster, LEAVE_WAIT_MS))
+		return;
+	for (size_t i = 0; i < cluster->links_started; i++)
+		signal_launcher(&cluster->links[i], SIGTERM);
+	if (reap_launchers(cluster, SIGNAL_WAIT_MS))
+		return;
+	for (size_t i = 0; i < cluster->links_started; i++)
+		signal_launcher(&cluster->links[i], SIGKILL);
+	reap_launchers(cluster, SIGNAL_WAIT_MS);
+}
+
+void vd_cluster_free(struct vd_cluster *cluster)
+{
+	if (!cluster)
+		return;
+	end_launchers(cluster);
+	for (size_t i = 0; i < cluster->node_count; i++)
+		vd_node_clear(&cluster->nodes[i]);
+	for (size_t i = 0; i < cluster->link_count; i++)
+		vd_link_clear(&cluster->links[i]);
+	sigaction(SIGPIPE, &cluster->old_sigpipe, NULL);
+	vd_fd_close(&cluster->epoll_fd);
+	vd_settings_clear(&cluster->packed_files);
+	vd_launcher_free(cluster->launcher);
+	free(cluster->nodes);
+	free(cluster->links);
+	free(cluster);
+}
+
+size_t vd_cluster_size(const struct vd_cluster *cluster)
+{
+	return cluster->node_count;
+}
+
+size_t vd_cluster_alive_count(const struct vd_cluster *cluster)
+{
+	return cluster->in_state[VD_NODE_READY];
+}
+
+const char *vd_cluster_name(const struct vd_cluster *cluster, size_t node)
+{
+	return cluster->nodes[node].record.name;
+}
+
+bool vd_cluster_alive(const struct vd_cluster *cluster, size_t node)
+{
+	return cluster->nodes[node].state == VD_NODE_READY;
+}
+
+bool vd_cluster_is_rehearsal(const struct vd_cluster *cluster)
+{
+	return cluster->launcher->kind == VD_LAUNCH_LOCAL;
+}
+
+void vd_cluster_record(struct vd_cluster *cluster, struct vd_roster *roster)
+{
+	cluster->roster = roster;
+	vd_set(&roster->launcher, vd_launcher_names[cluster->launcher->kind]);
+	for (size_t i = 0; i < cluster->node_count; i++) {
+		vd_array_push((struct vd_array *)&roster->agents, sizeof(*roster->agents.at));
+		vd_node_publish(&cluster->nodes[i]);
+	}
+}
+
+void vd_cluster_give_up(struct vd_cluster *cluster, size_t node, const struct vd_error *why)
+{
+	vd_node_lose(&cluster->nodes[node], VD_AGENT_WORK_FAILED, "%s", why->message);
+}
+
+static int wait_for_none(struct vd_cluster *cluster, const size_t *count, struct vd_error *err)
+{
+	while (*count) {
+		if (vd_cluster_turn(cluster, VD_TURN_MS, err))
+			return -1;
+	}
+	return 0;
+}
+
+int vd_cluster_wait(struct vd_cluster *cluster, struct vd_error *err)
+{
+	return wait_for_none(cluster, &cluster->pending_calls, err);
+}
+
+int vd_cluster_settle(struct vd_cluster *cluster, struct vd_error *err)
+{
+	return wait_for_none(cluster, &cluster->ending_workers, err);
+}
+
+int vd_cluster_sleep(struct vd_cluster *cluster, double seconds, struct vd_error *err)
+{
+	double until_s = vd_now_s() + seconds;
+
+	do {
+		double left_ms = (until_s - vd_now_s()) * 1e3 + 1;
+
+		if (vd_cluster_turn(cluster, (int)VD_MIN(left_ms, VD_TURN_MS), err))
+			return -1;
+	} while (vd_now_s() < until_s);
+	return 0;
+}
+
+void vd_cluster_finish_up(struct vd_cluster *cluster)
+{
+	cluster->finishing_up = true;
+}

@@ -1,0 +1,63 @@
+/* From the user's options to the names of the nodes and the commands that start their agents. */
+#ifndef VD_CLUSTER_LAUNCHER_H
+#define VD_CLUSTER_LAUNCHER_H
+
+#include "base/error.h"
+#include "base/strings.h"
+
+#define VD_DEFAULT_NODE_TIMEOUT_S 30
+
+/* All zero means one agent on this machine. The strings are borrowed. */
+struct vd_launch {
+	unsigned node_count;
+	bool local;
+	struct vd_strings hosts; /* each a host list */
+	const char *hostfile;
+	const char *exec; /* a command, in which {} stands for the host */
+	struct vd_strings ssh_args, srun_args; /* each is split into words as a shell would */
+	const char *container_image, *container_mounts;
+	const char *agent_path; /* run this on the nodes: no shell, and nothing is sent */
+	double node_timeout_s;
+};
+
+/* Whether any option names nodes or a launcher. */
+bool vd_launch_is_given(const struct vd_launch *launch);
+
+enum vd_launcher_kind {
+	VD_LAUNCH_HERE,
+	VD_LAUNCH_LOCAL,
+	VD_LAUNCH_SLURM,
+	VD_LAUNCH_SSH,
+	VD_LAUNCH_EXEC,
+};
+extern const char *const vd_launcher_names[];
+
+struct vd_launcher {
+	enum vd_launcher_kind kind;
+	struct vd_strings nodes; /* under Slurm, stand-ins until the agents tell their names */
+	struct vd_strings words; /* the command, up to what it runs on the node */
+	char *agent_path; /* or NULL: the node runs sh, which reads the script of cluster/ship.h */
+	bool pulls_image;
+	int timeout_ms;
+};
+
+struct vd_launcher *vd_launcher_new(const struct vd_launch *launch, struct vd_error *err);
+void vd_launcher_free(struct vd_launcher *launcher);
+VD_AUTO(vd_launcher)
+
+/* One srun serves all nodes; the other launchers take a process for each. */
+size_t vd_launcher_process_count(const struct vd_launcher *launcher);
+void vd_launcher_command(const struct vd_launcher *launcher, size_t process,
+			 struct vd_strings *argv);
+/* Adds each process's command as a line for a shell. */
+void vd_launcher_lines(const struct vd_launcher *launcher, struct vd_strings *lines);
+/* The agent's own arguments, from "agent" on. They need no quoting. */
+void vd_launcher_agent_args(const struct vd_launcher *launcher, size_t process,
+			    struct vd_strings *argv);
+
+/* Splits at spaces, minding quotes and backslashes. Nothing is expanded. */
+int vd_words_split(struct vd_strings *words, const char *text, struct vd_error *err);
+/* The words as one line for a shell. */
+char *vd_words_quote(const struct vd_strings *words) VD_NONNULL_RESULT;
+
+#endif

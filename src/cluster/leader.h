@@ -1,0 +1,130 @@
+/* What the files of the leader share. Other folders use cluster/cluster.h. */
+#ifndef VD_CLUSTER_LEADER_H
+#define VD_CLUSTER_LEADER_H
+
+#include "cluster/cluster.h"
+#include "cluster/wire.h"
+
+#include <signal.h>
+#include <sys/queue.h>
+#include <sys/types.h>
+
+enum vd_node_state {
+	VD_NODE_QUEUED, /* its launcher is not started yet */
+	VD_NODE_STARTING,
+	VD_NODE_ASKING, /* for a file */
+	VD_NODE_READY,
+	VD_NODE_LOST,
+	VD_NODE_STATE_COUNT
+};
+
+struct vd_node {
+	struct vd_cluster *cluster;
+	struct vd_link *link;
+	enum vd_node_state state;
+	struct vd_agent_record record;
+	struct vd_wire_sender sender;
+	struct vd_wire_receiver receiver;
+	int64_t start_deadline_ms; /* 0 while the job waits in Slurm's queue */
+	unsigned unanswered_pings;
+	char *wanted_file;
+	unsigned files_sent;
+	size_t noise_bytes;
+	char *last_words; /* its latest line of log text */
+	int64_t workers_started;
+	VD_ARRAY(struct vd_worker *) workers;
+};
+
+/* One of a launcher's output streams. */
+struct vd_tap {
+	struct vd_link *link;
+	int fd;
+	struct vd_inbox inbox;
+};
+
+/* A launcher's process: one node's ssh, or the srun of all. */
+struct vd_link {
+	struct vd_cluster *cluster;
+	struct vd_node *nodes;
+	size_t node_count;
+	pid_t pid; /* 0 before it starts and after it is reaped */
+	char *program;
+	struct vd_tap input, output, errors;
+	struct vd_outbox outbox;
+	bool waits_to_write;
+	struct vd_wire_sender to_all;
+	json_t *last_request;
+	bool last_request_kept;
+	char *last_words;
+	unsigned notices;
+};
+
+enum vd_call_state {
+	VD_CALL_NONE,
+	VD_CALL_PENDING,
+	VD_CALL_ANSWERED
+};
+
+struct vd_worker {
+	struct vd_node *node;
+	int64_t id;
+	enum vd_call_state state;
+	int64_t deadline_ms; /* in case its agent fails to keep the real one */
+	json_t *reply;
+	struct vd_error failure;
+	struct vd_buffer output;
+	bool dead, gone, released, listed;
+	TAILQ_ENTRY(vd_worker) answers;
+};
+
+struct vd_cluster {
+	struct vd_launcher *launcher;
+	const struct vd_progress *progress;
+	struct vd_roster *roster;
+	struct vd_node *nodes;
+	struct vd_link *links;
+	size_t node_count, link_count, links_started;
+	size_t in_state[VD_NODE_STATE_COUNT];
+	size_t pending_calls, ending_workers, open_links;
+	TAILQ_HEAD(, vd_worker) answers;
+	struct vd_settings packed_files;
+	int epoll_fd;
+	int64_t next_check_ms, next_ping_ms;
+	bool named, finishing_up, closing;
+	struct sigaction old_sigpipe;
+};
+
+/* cluster.c: waits once, for at most `most_ms`, and serves whatever happened. */
+int vd_cluster_turn(struct vd_cluster *cluster, int most_ms, struct vd_error *err);
+#define VD_TURN_MS 250
+
+/* link.c: the launcher's process and its streams. The two sends take over the message. */
+void vd_link_start(struct vd_link *link);
+void vd_link_serve(struct vd_tap *tap);
+void vd_link_flush(struct vd_link *link);
+void vd_link_send_all(struct vd_link *link, json_t *message);
+void vd_node_send(struct vd_node *node, json_t *message);
+void vd_link_hang_up(struct vd_link *link);
+void vd_link_clear(struct vd_link *link);
+
+/* node.c: what a node says, and what becomes of it. */
+void vd_node_set_state(struct vd_node *node, enum vd_node_state state);
+void vd_node_begin(struct vd_node *node);
+void vd_node_hear(struct vd_node *node, const char *line, size_t length);
+void vd_node_lose(struct vd_node *node, enum vd_agent_fault fault, const char *format, ...)
+	VD_PRINTF(3, 4);
+/* Its launcher or its task has ended. `how` is a clause: "ssh ended with status 255". */
+void vd_node_ended(struct vd_node *node, const char *how);
+void vd_node_check_deadlines(struct vd_node *node, int64_t now_ms);
+void vd_node_publish(const struct vd_node *node);
+void vd_node_clear(struct vd_node *node);
+/* Keeps a line of log text in *slot, cut short and made printable, unless it is blank. */
+void vd_keep_words(char **slot, const char *line, size_t length);
+
+/* calls.c: the leader's picture of each worker. Each returns -1 if no such worker is known. */
+int vd_worker_on_reply(struct vd_node *node, json_t *message);
+int vd_worker_on_gone(struct vd_node *node, const json_t *message);
+void vd_workers_on_node_lost(struct vd_node *node);
+void vd_workers_clear(struct vd_node *node);
+
+#endif

@@ -1,0 +1,43 @@
+/* A worker as its agent sees it: a process to feed, to listen to and to end. */
+#ifndef VD_CLUSTER_WARD_H
+#define VD_CLUSTER_WARD_H
+
+#include "cluster/wire.h"
+
+#include <sys/types.h>
+
+/* Where a ward's news goes: the agent's line to the leader. */
+struct vd_uplink {
+	struct vd_wire_sender sender;
+	struct vd_outbox outbox;
+};
+
+struct vd_ward {
+	int64_t id;
+	struct vd_uplink *uplink;
+	pid_t pid;
+	int call_fd, output_fd;
+	struct vd_inbox inbox;
+	struct vd_outbox outbox;
+	struct vd_wire_sender sender;
+	struct vd_wire_receiver receiver;
+	struct vd_buffer output, output_tail;
+	int64_t timeout_ms;
+	int64_t deadline_ms; /* of the call, or once it is killed, of its end; 0 for none */
+	bool killed;
+};
+
+/* If it cannot be started, tells the leader so and gives NULL. */
+struct vd_ward *vd_ward_new(int64_t id, json_t *env, struct vd_uplink *uplink);
+void vd_ward_call(struct vd_ward *ward, const char *verb, json_t *request, int64_t timeout_ms);
+/* Moves what its descriptors have ready. */
+void vd_ward_pump(struct vd_ward *ward);
+/* If it has not ended after `grace_ms`, it is abandoned. */
+void vd_ward_kill(struct vd_ward *ward, int grace_ms);
+/* Minds its end and its deadline. Returns true, having freed it, once it is gone or abandoned. */
+bool vd_ward_supervise(struct vd_ward *ward);
+
+/* A process can take seconds to give back GPU memory. */
+#define VD_WARD_GRACE_MS 10000
+
+#endif

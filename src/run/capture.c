@@ -1,0 +1,89 @@
+#include "run/capture.h"
+
+#include "base/map.h"
+
+/* mlxconfig takes about a second for each NIC. This is for a device that hangs whoever reads it. */
+#define COLLECT_TIMEOUT_MS 120000
+
+struct intake {
+	struct vd_cluster *cluster;
+	struct vd_evidence *evidence;
+	struct vd_map positions; /* of the machines, by name */
+};
+
+static struct vd_machine *machine_named(struct intake *intake, const char *name)
+{
+	struct vd_evidence *evidence = intake->evidence;
+	size_t position = evidence->machines.count;
+
+	if (!vd_map_get(&intake->positions, name, &position)) {
+		vd_map_put(&intake->positions, name, position);
+		vd_push(&evidence->machines)->name = vd_copy(name);
+	}
+	return &evidence->machines.at[position];
+}
+
+#define FILL(kind) (machine->kind = machine->kind ? machine->kind : vd_steal(&facts->kind))
+
+static void take(size_t node, const json_t *reply, const struct vd_error *failure, void *data)
+{
+	struct intake *intake = data;
+	struct vd_error why = *failure;
+	vd_auto(vd_machine) struct vd_machine *facts =
+		reply ? vd_struct_parse(&vd_machine_type, reply, &why) : NULL;
+
+	if (!facts) {
+		vd_error_prefix(&why, "reading the machine's facts");
+		vd_cluster_give_up(intake->cluster, node, &why);
+		return;
+	}
+
+	struct vd_machine *machine = machine_named(intake, vd_cluster_name(intake->cluster, node));
+
+	FILL(node);
+	FILL(pci);
+	FILL(topo);
+	FILL(ports);
+	FILL(counters);
+	FILL(gpu);
+}
+
+static bool is_empty(const struct vd_machine *machine)
+{
+	return !machine->node && !machine->pci && !machine->topo && !machine->ports &&
+	       !machine->counters && !machine->gpu && !machine->gpu_copies;
+}
+
+int vd_capture(struct vd_cluster *cluster, struct vd_evidence *evidence, unsigned what,
+	       struct vd_error *err)
+{
+	vd_autojson *request = json_pack("{sisb}", "what", (int)(what & VD_COLLECT_ALL), "firmware",
+					 (what & VD_CAPTURE_FIRMWARE) != 0);
+	struct intake intake = { .cluster = cluster, .evidence = evidence };
+	struct vd_survey survey = { .verb = "capture.collect",
+				    .request = request,
+				    .timeout_ms = COLLECT_TIMEOUT_MS,
+				    .doing = "collecting",
+				    .take = take,
+				    .data = &intake };
+	size_t known_before = evidence->machines.count;
+
+	for (size_t i = 0; i < known_before; i++)
+		vd_map_put(&intake.positions, vd_or(evidence->machines.at[i].name, ""), i);
+	/* The machines keep the order of the nodes, whichever answers first. */
+	for (size_t node = 0; node < vd_cluster_size(cluster); node++) {
+		if (vd_cluster_alive(cluster, node))
+			machine_named(&intake, vd_cluster_name(cluster, node));
+	}
+
+	int failed = vd_cluster_survey(cluster, &survey, err);
+
+	for (size_t i = evidence->machines.count; i > known_before; i--) {
+		if (!is_empty(&evidence->machines.at[i - 1]))
+			continue;
+		vd_struct_clear(&vd_machine_type, &evidence->machines.at[i - 1]);
+		vd_remove(&evidence->machines, i - 1);
+	}
+	vd_map_clear(&intake.positions);
+	return failed;
+}
