@@ -215,6 +215,19 @@ static void close_accounts(struct vd_verdict *v)
 	}
 }
 
+/* The budget gives each fall to the likeliest cause, and those costs then decide the last order. */
+static void settle_budget(struct vd_verdict *v)
+{
+	struct vd_result *result = v->tally->result;
+
+	if (result->views.budget->budget) {
+		vd_findings_rank(&result->findings, v->evidence);
+		vd_map_clear(&v->tally->findings);
+		vd_budget_account(result->views.budget->budget, &result->findings);
+	}
+	run_table(vd_budget_rules, v);
+}
+
 struct vd_result *vd_diagnose(const struct vd_evidence *evidence, unsigned families)
 {
 	struct vd_result *result = vd_new(struct vd_result);
@@ -226,10 +239,14 @@ struct vd_result *vd_diagnose(const struct vd_evidence *evidence, unsigned famil
 
 	result->evidence = evidence;
 	vd_views_make(&result->views, evidence);
+	if (!(families & VD_RULES_BUDGET))
+		vd_budget_view_free(vd_steal(&result->views.budget));
 	for (size_t i = 0; i < VD_COUNT(tables); i++) {
 		if (families & tables[i].family)
 			run_table(tables[i].rules, &verdict);
 	}
+	if (families & VD_RULES_BUDGET)
+		settle_budget(&verdict);
 	close_accounts(&verdict);
 	vd_findings_rank(&result->findings, evidence);
 	free(tally.drafts.at);

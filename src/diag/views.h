@@ -5,6 +5,7 @@
 #ifndef VD_DIAG_VIEWS_H
 #define VD_DIAG_VIEWS_H
 
+#include "diag/budget_view.h"
 #include "diag/counters_view.h"
 #include "diag/fleet_view.h"
 #include "diag/gpu_view.h"
@@ -24,6 +25,7 @@ struct vd_views {
 	struct vd_sweep_view *sweep;
 	struct vd_gpu_view *gpu;
 	struct vd_fleet_view *fleet;
+	struct vd_budget_view *budget; /* NULL unless the command answers for every cause */
 };
 extern const struct vd_type vd_views_type;
 

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "diag/pci_role.h"
+#include "reports/budget.h"
 #include "reports/finding.h"
 
 /* Without --verbose. */
@@ -197,6 +198,7 @@ void vd_report_verdict(struct vd_term *term, const struct vd_result *result)
 		report_headline(term, result);
 	else
 		report_no_alarm(term, result);
+	vd_report_budget(term, result);
 	report_findings(term, result);
 	if (is_tenant(result->evidence))
 		report_who_acts(term, result);

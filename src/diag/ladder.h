@@ -1,0 +1,33 @@
+/* The ladder: each step adds one difficulty, so the step where bandwidth falls names the layer. */
+#ifndef VD_DIAG_LADDER_H
+#define VD_DIAG_LADDER_H
+
+#include "diag/causes.h"
+
+enum vd_step {
+	VD_STEP_CEILING,
+	VD_STEP_ONE_NIC_HOST,
+	VD_STEP_ONE_NIC_GPU_SOURCE,
+	VD_STEP_ONE_NIC_GPU_TARGET,
+	VD_STEP_ALL_NICS_HOST,
+	VD_STEP_ALL_NICS_GPU,
+	VD_STEP_BOTH_DIRECTIONS,
+	VD_STEP_RING,
+	VD_STEP_NCCL,
+	VD_STEP_COUNT
+};
+
+struct vd_rung {
+	const char *name; /* of its run and its counter intervals, and in the JSON */
+	const char *title;
+	const char *points_to; /* what a fall here is a sign of */
+};
+
+extern const struct vd_rung vd_ladder[VD_STEP_COUNT];
+
+/* Whether a finding of this kind says enough to account for a fall at that step. */
+bool vd_cause_accounts_for(enum vd_cause_id cause, enum vd_step step);
+/* Whether it slows nothing but traffic to or from a GPU. */
+bool vd_cause_needs_gpu_memory(enum vd_cause_id cause);
+
+#endif

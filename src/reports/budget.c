@@ -1,0 +1,57 @@
+#include "reports/budget.h"
+
+#include "base/units.h"
+
+/* A fall under this share of the top would print as noise, such as 0.000003. */
+#define SMALLEST_SHOWN_SHARE 0.001
+
+static void add_row(struct vd_table *table, const struct vd_budget_step *step, double top_gbytes_s)
+{
+	enum vd_style style = step->finding || step->unexplained ? VD_WARN : VD_PLAIN;
+	bool fell = step->fall_gbytes_s > SMALLEST_SHOWN_SHARE * top_gbytes_s;
+
+	vd_table_cell(table, VD_PLAIN, "%s", vd_ladder[step->rung].title);
+	vd_table_cell(table, VD_PLAIN, "%s", vd_number_text(step->gbytes_s).text);
+	vd_table_cell(table, style, "%s", fell ? vd_number_text(step->fall_gbytes_s).text : "");
+	if (step->bypassed)
+		vd_table_cell(table, VD_DIM, "not on the GPUs' path");
+	else
+		vd_table_cell(table, style, "%s",
+			      step->unexplained ? "unexplained" : vd_or(step->finding, ""));
+}
+
+void vd_report_budget(struct vd_term *term, const struct vd_result *result)
+{
+	const struct vd_budget *budget = result->views.budget ? result->views.budget->budget : NULL;
+	vd_autotable struct vd_table table = { .align = "lrrl" };
+
+	if (!budget)
+		return;
+
+	double top_gbytes_s = budget->measured_gbytes_s.value + budget->lost_gbytes_s;
+
+	vd_term_heading(term, "Loss budget, in GB/s per node and direction");
+	vd_table_header(&table, "Step", "GB/s", "Lost", "To");
+	if (budget->ceiling_gbytes_s.known && budget->steps.at->fall_gbytes_s > 0) {
+		vd_table_cell(&table, VD_PLAIN, "Hardware at its best");
+		vd_table_cell(&table, VD_PLAIN, "%s", vd_number_text(top_gbytes_s).text);
+		vd_table_cell(&table, VD_PLAIN, "%s", "");
+		vd_table_cell(&table, VD_PLAIN, "%s", "");
+	}
+	vd_for_each(step, &budget->steps)
+		add_row(&table, step, top_gbytes_s);
+	vd_term_table(term, 2, &table);
+	if (!budget->ceiling_gbytes_s.known)
+		vd_term_text(term, 2, VD_PLAIN,
+			     "Measured %s. The ceiling is not known: state the ports' rate with "
+			     "--link-rate.",
+			     vd_number_text(budget->measured_gbytes_s.value).text);
+	else if (top_gbytes_s > 0)
+		vd_term_text(term, 2, VD_PLAIN, "Measured %s of %s (%.0f%%). Unexplained: %s.",
+			     vd_number_text(budget->measured_gbytes_s.value).text,
+			     vd_number_text(top_gbytes_s).text,
+			     100 * budget->measured_gbytes_s.value / top_gbytes_s,
+			     budget->unexplained_gbytes_s > 0 ?
+				     vd_number_text(budget->unexplained_gbytes_s).text :
+				     "none");
+}
