@@ -76,6 +76,7 @@ struct vd_field {
 	const char *const *names; /* of an enum's values, from 0 to a NULL; "" stands for unknown */
 	bool always; /* write the list even when it is empty */
 	bool flat; /* the struct's keys stand among its parent's */
+	bool unsaved; /* owned like any other, but never written or read as JSON */
 };
 
 struct vd_type {

@@ -183,7 +183,7 @@ static int read_fields(const struct vd_type *type, void *object, const json_t *j
 	for (const struct vd_field *field = type->fields; field->key; field++) {
 		const json_t *value = field->flat ? json : json_object_get(json, field->key);
 
-		if (!value || json_is_null(value))
+		if (!value || json_is_null(value) || field->unsaved)
 			continue;
 		if (read_member(field, (char *)object + field->offset, value, err))
 			return field->flat ? -1 : within(err, field->key, 0);

@@ -138,7 +138,9 @@ json_t *vd_struct_to_json(const struct vd_type *type, const void *object)
 	json_t *json = json_object();
 
 	for (const struct vd_field *field = type->fields; field->key; field++) {
-		json_t *value = write_member(field, (const char *)object + field->offset);
+		json_t *value = field->unsaved ?
+					NULL :
+					write_member(field, (const char *)object + field->offset);
 
 		if (value && field->flat)
 			json_object_update_new(json, value);
