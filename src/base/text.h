@@ -19,10 +19,19 @@ struct vd_text {
 	((struct vd_text){ .name = (file_name), .bytes = (string), .size_bytes = strlen(string) })
 
 /*
- * Undoes gzip and UTF-16, and drops a byte-order mark, carriage returns and colour codes. No-break
- * spaces become spaces. Lines keep their numbers. The caller frees the result.
+ * Undoes gzip and UTF-16, and drops byte-order marks, carriage returns and a terminal's escape
+ * codes. No-break spaces become spaces. Lines keep their numbers. The caller frees the result.
  */
 char *vd_text_clean(const char *name, const void *bytes, size_t size_bytes, struct vd_error *err);
+
+/* The same, piece by piece from a file. The stream borrows both `name` and `fd`. */
+struct vd_text_stream;
+struct vd_text_stream *vd_text_stream_new(const char *name, int fd);
+/* Appends whole lines until `text` has wanted_bytes. Gives 1 if there may be more, 0, or -1. */
+int vd_text_stream_read(struct vd_text_stream *stream, struct vd_buffer *text, size_t wanted_bytes,
+			struct vd_error *err);
+void vd_text_stream_free(struct vd_text_stream *stream);
+VD_AUTO(vd_text_stream)
 
 /* `vd_autolines struct vd_lines lines = vd_lines_of(text); while (vd_lines_next(&lines)) ...` */
 struct vd_lines {

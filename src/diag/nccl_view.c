@@ -88,6 +88,8 @@ static const char *why_no_rate(const struct vd_nccl_run *run)
 		return "it ran on one node";
 	if (test->groups > 1)
 		return "several groups shared the NICs";
+	if (!run->collective)
+		return "the output does not tell which collective ran";
 	if (!rings_can_run(run->collective))
 		return "only all-reduce, all-gather and reduce-scatter load every NIC evenly";
 	if (may_be_a_tree_on_two_nodes(run))

@@ -13,7 +13,7 @@ static const struct sign {
 	enum vd_nccl_event_kind kind;
 	bool anywhere; /* also outside NCCL's records: PyTorch repeats the last error bare */
 } signs[] = {
-	{ "Got completion ", "vendor", VD_NCCL_COMPLETION_FAILED, true },
+	{ "Got completion ", " with ", VD_NCCL_COMPLETION_FAILED, true },
 	{ "Call to ibv_modify_qp ", "failed", VD_NCCL_CONNECT_FAILED, true },
 	{ "Call to ibv_reg_", "failed", VD_NCCL_REGISTER_FAILED, true },
 	{ "Call to ibv_create_", "failed", VD_NCCL_CREATE_FAILED, true },

@@ -2,6 +2,7 @@
 #include "nccl/log_reader.h"
 
 #include "base/prefix.h"
+#include "base/units.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -13,7 +14,7 @@
 #define MAX_MESSAGE_BYTES 4096
 #define CITED_BYTES 220
 #define MAX_NAME_BYTES 80
-/* Text glued to a host's name makes a host of its own, seen no more often than this. */
+/* A host's name that was torn is seen no more often than this. */
 #define STRAY_RECORDS 2
 
 char *vd_log_cite(const struct vd_nccl_reader *reader, const char *text)
@@ -106,17 +107,44 @@ static const char *known_suffix(const struct vd_log_state *state, const char *na
 	return NULL;
 }
 
+static bool table_names_every_rank(const struct vd_log_state *state)
+{
+	return state->table_ranks > state->highest_table_rank;
+}
+
+static bool is_seldom_seen(const struct vd_log_host *notes)
+{
+	return !notes->table_ranks && notes->records <= STRAY_RECORDS;
+}
+
+static struct vd_short_text pid_text(int64_t pid)
+{
+	struct vd_short_text key;
+
+	snprintf(key.text, sizeof(key.text), "%lld", (long long)pid);
+	return key;
+}
+
+/* Drops the hosts that tearing made of a real one's name, by cutting it or adding to it. */
 static void settle_hosts(struct vd_nccl_job *job, const struct vd_log_state *state)
 {
+	vd_automap struct vd_map real_pids = { 0 };
 	size_t kept = 0;
 
+	for (size_t i = 0; i < job->hosts.count; i++) {
+		vd_for_each(pid, &job->hosts.at[i].pids) {
+			if (!is_seldom_seen(&state->hosts.at[i]))
+				vd_map_put(&real_pids, pid_text(*pid).text, i);
+		}
+	}
 	for (size_t i = 0; i < job->hosts.count; i++) {
 		struct vd_nccl_host *host = &job->hosts.at[i];
 		const struct vd_log_host *notes = &state->hosts.at[i];
 
 		host->ranks = VD_MAX(notes->table_ranks, (unsigned)notes->gpus.count);
-		if (!notes->table_ranks && notes->records <= STRAY_RECORDS &&
-		    known_suffix(state, host->name))
+		if (is_seldom_seen(notes) &&
+		    (table_names_every_rank(state) ||
+		     vd_map_get(&real_pids, pid_text(host->pids.at[0]).text, NULL)))
 			vd_struct_clear(&vd_nccl_host_type, host);
 		else
 			job->hosts.at[kept++] = *host;
@@ -128,10 +156,12 @@ static void settle_hosts(struct vd_nccl_job *job, const struct vd_log_state *sta
 static void settle_size(struct vd_nccl_job *job, const struct vd_log_state *state)
 {
 	int64_t seen = 0;
+	int64_t hosts = 0;
 	bool channels = false;
 
 	vd_for_each(host, &job->hosts) {
 		seen += host->ranks;
+		hosts += host->ranks > 0;
 		channels |= vd_nccl_channel_count(&host->channels) > 0;
 	}
 	if (state->table_ranks && !job->ranks.known && job->test->rows.count)
@@ -140,8 +170,8 @@ static void settle_size(struct vd_nccl_job *job, const struct vd_log_state *stat
 		return;
 	if (job->ranks.value == 1)
 		job->nodes = vd_int(1);
-	else if (seen == job->ranks.value && (job->hosts.count > 1 || !channels))
-		job->nodes = vd_int(job->hosts.count);
+	else if (seen == job->ranks.value && (hosts > 1 || !channels))
+		job->nodes = vd_int(hosts);
 }
 
 static bool has_output(const struct vd_nccl_job *job)
@@ -319,8 +349,7 @@ static struct vd_log_process *whose(struct vd_nccl_reader *reader, struct header
 	if (!known && after_text)
 		return NULL;
 	/* The table named every process of its run, so this one belongs to the next. */
-	if (!after_text && reader->state.ended &&
-	    reader->state.table_ranks > reader->state.highest_table_rank)
+	if (!after_text && reader->state.ended && table_names_every_rank(&reader->state))
 		vd_log_next_job(reader);
 	return vd_log_process(reader, name, header->pid);
 }

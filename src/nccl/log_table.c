@@ -219,7 +219,7 @@ static void take_row(struct vd_nccl_reader *reader, const struct cells *cells, c
 	unsigned checked = 0;
 	bool wrong = false;
 
-	for (size_t half = 0; half < 2; half++) {
+	for (size_t half = 0; half < 2 && half * step + HALF_COLUMNS <= cells->figure_count; half++) {
 		char *const *figures = cells->figures + half * step;
 		struct vd_nccl_row row = best;
 		double errors;
@@ -244,7 +244,8 @@ static void take_row(struct vd_nccl_reader *reader, const struct cells *cells, c
 		add_wrong_line(reader, text);
 	if (!test->collective && best.algbw_gbytes_s >= TELLING_ALGBW_GBYTES_S)
 		test->collective =
-			vd_copy(guess_collective(&reader->state, cells, best, checked == 1));
+			vd_copy(guess_collective(&reader->state, cells, best,
+ checked == 1 && cells->figure_count > step));
 }
 
 /* nccl-tests prints a row in three pieces, between which NCCL may log. */
@@ -275,12 +276,27 @@ static bool read_row(struct vd_nccl_reader *reader, const char *piece)
 	return true;
 }
 
+/* Some forks run out of place only. */
+static void take_half_row(struct vd_nccl_reader *reader)
+{
+	struct vd_buffer *row = &reader->state.row;
+	vd_autofree char *text = vd_copy_n(vd_or(row->bytes, ""), row->size_bytes);
+	char *words[MAX_WORDS];
+	struct cells cells = { 0 };
+
+	if (split_row(&reader->state, text, words, &cells) && cells.figure_count == HALF_COLUMNS)
+		take_row(reader, &cells, row->bytes);
+	row->size_bytes = 0;
+}
+
 bool vd_log_read_table(struct vd_nccl_reader *reader, const char *line)
 {
 	const char *text = vd_skip_space(line);
 
 	if (isdigit((unsigned char)*text))
 		return read_row(reader, text);
+	if (vd_starts(text, "# Out of bounds"))
+		take_half_row(reader);
 	/* Markdown takes the '#' for a heading, so pasted tables often lack it. */
 	return read_comment(reader, *text == '#' ? vd_skip_space(text + 1) : text);
 }
