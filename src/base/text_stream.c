@@ -16,7 +16,12 @@
 #define LONGEST_LINE_BYTES ((size_t)16 << 20)
 #define LONGEST_TITLE_BYTES 512
 
-enum encoding { UNDECIDED, BYTES, UTF16_LITTLE, UTF16_BIG };
+enum encoding {
+	UNDECIDED,
+	BYTES,
+	UTF16_LITTLE,
+	UTF16_BIG
+};
 
 struct vd_text_stream {
 	const char *name;
@@ -91,7 +96,8 @@ static int unpack_some(struct vd_text_stream *stream, struct vd_error *err)
 	if (stream->gzipped)
 		return inflate_some(stream, err);
 	stream->ended = !zip->avail_in;
-	vd_buffer_add(&stream->plain, stream->ended ? "" : (const char *)zip->next_in, zip->avail_in);
+	vd_buffer_add(&stream->plain, stream->ended ? "" : (const char *)zip->next_in,
+		      zip->avail_in);
 	zip->avail_in = 0;
 	return 0;
 }
@@ -104,7 +110,10 @@ static const char *binary_kind(const struct vd_buffer *head)
 	} marks[] = {
 		{ 0, "PK\3\4", "a zip archive; unpack it and name the folder" },
 		{ 257, "ustar", "a tar archive; unpack it and name the folder" },
-		{ 0, "\xfd" "7zXZ", "packed with xz; pipe it in with xzcat" },
+		{ 0,
+		  "\xfd"
+		  "7zXZ",
+		  "packed with xz; pipe it in with xzcat" },
 		{ 0, "\x28\xb5\x2f\xfd", "packed with zstd; pipe it in with zstdcat" },
 		{ 4, "1AY&SY", "packed with bzip2; pipe it in with bzcat" },
 		{ 0, "\x89PNG", "an image; vmdiag needs the text" },

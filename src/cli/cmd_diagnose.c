@@ -67,6 +67,7 @@ static int run(struct vd_call *call, void *values, struct vd_error *err)
 			       "`vmdiag check` examines this machine");
 	if (check_something_was_read(call->evidence, err))
 		return -1;
+	vd_files_settle(call->evidence);
 	return vd_finish(call, VD_RULES_ALL, report, err);
 }
 

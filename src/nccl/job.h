@@ -196,6 +196,8 @@ struct vd_nccl_reader;
 struct vd_nccl_reader *vd_nccl_reader_new(const char *file_name);
 int vd_nccl_reader_feed(struct vd_nccl_reader *reader, const struct vd_text *piece,
 			struct vd_error *err);
+/* The number of the last line that it was fed. */
+unsigned vd_nccl_reader_lines(const struct vd_nccl_reader *reader);
 void vd_nccl_reader_finish(struct vd_nccl_reader *reader, struct vd_nccl_jobs *jobs);
 void vd_nccl_reader_free(struct vd_nccl_reader *reader);
 VD_AUTO(vd_nccl_reader)

@@ -475,6 +475,11 @@ int vd_nccl_reader_feed(struct vd_nccl_reader *reader, const struct vd_text *pie
 	return 0;
 }
 
+unsigned vd_nccl_reader_lines(const struct vd_nccl_reader *reader)
+{
+	return reader->line_number;
+}
+
 void vd_nccl_reader_finish(struct vd_nccl_reader *reader, struct vd_nccl_jobs *jobs)
 {
 	bool only_shell =

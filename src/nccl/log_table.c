@@ -219,7 +219,8 @@ static void take_row(struct vd_nccl_reader *reader, const struct cells *cells, c
 	unsigned checked = 0;
 	bool wrong = false;
 
-	for (size_t half = 0; half < 2 && half * step + HALF_COLUMNS <= cells->figure_count; half++) {
+	for (size_t half = 0; half < 2 && half * step + HALF_COLUMNS <= cells->figure_count;
+	     half++) {
 		char *const *figures = cells->figures + half * step;
 		struct vd_nccl_row row = best;
 		double errors;
@@ -243,9 +244,8 @@ static void take_row(struct vd_nccl_reader *reader, const struct cells *cells, c
 	if (wrong)
 		add_wrong_line(reader, text);
 	if (!test->collective && best.algbw_gbytes_s >= TELLING_ALGBW_GBYTES_S)
-		test->collective =
-			vd_copy(guess_collective(&reader->state, cells, best,
- checked == 1 && cells->figure_count > step));
+		test->collective = vd_copy(guess_collective(
+			&reader->state, cells, best, checked == 1 && cells->figure_count > step));
 }
 
 /* nccl-tests prints a row in three pieces, between which NCCL may log. */

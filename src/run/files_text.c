@@ -1,0 +1,347 @@
+#include "run/files_text.h"
+
+#include "diag/result.h"
+#include "run/files_parts.h"
+#include "run/kinds_nccl.h"
+
+#include <ctype.h>
+
+/* Text up to this size is read whole. More is streamed if it can only be a job's log. */
+#define WHOLE_BYTES ((size_t)8 << 20)
+#define PIECE_BYTES ((size_t)256 << 10)
+#define MAX_PARTS 20000
+#define SHOWN_BYTES 48
+
+static const struct vd_kind *const families[] = {
+	vd_topo_kinds, vd_pci_kinds, vd_nccl_kinds, vd_net_kinds, vd_gpu_kinds,
+};
+
+/* Readers start their errors with "FILE: " or "FILE:LINE: ", and an input names its file. */
+static char *without_path(const char *path, const char *reason)
+{
+	const char *rest = vd_starts(reason, path) ? reason + strlen(path) : "";
+
+	if (vd_starts(rest, ": "))
+		return vd_copy(rest + 2);
+	if (*rest == ':' && isdigit((unsigned char)rest[1]))
+		return vd_format("line %s", rest + 1);
+	return vd_copy(reason);
+}
+
+static struct vd_input *add_input(struct vd_evidence *evidence, const char *path, const char *kind)
+{
+	struct vd_input *input = vd_push(&evidence->inputs);
+
+	input->file = vd_copy(path);
+	input->kind = vd_copy(kind);
+	return input;
+}
+
+void vd_files_set_aside(struct vd_evidence *evidence, const char *path, const char *reason)
+{
+	add_input(evidence, path, "unknown")->unused = without_path(path, reason);
+}
+
+static bool is_result(const char *bytes)
+{
+	return *vd_skip_space(bytes) == '{' && vd_has(bytes, "\"vmdiag\"");
+}
+
+/* All else in a result follows from its evidence, so a whole one is parsed for that alone. */
+static json_t *parse_result(const struct vd_text *text, json_error_t *why)
+{
+	static const char key[] = "\n \"evidence\": {";
+	const char *evidence = strstr(text->bytes, key);
+	const char *format = vd_after(text->bytes, "{\n \"format\": ");
+	json_t *parsed = NULL;
+
+	if (evidence && format && vd_ends(text->bytes, "\n }\n}\n")) {
+		evidence += strlen(key) - 1;
+		parsed = json_loadb(evidence, strlen(evidence) - strlen("}\n"), 0, why);
+	}
+	if (parsed)
+		return json_pack("{sIso}", "format", (json_int_t)strtol(format, NULL, 10),
+				 "evidence", parsed);
+	return json_loadb(text->bytes, text->size_bytes, JSON_DISABLE_EOF_CHECK, why);
+}
+
+static void read_result(struct vd_evidence *evidence, const struct vd_text *text,
+			const struct vd_origin *origin)
+{
+	struct vd_error err = { 0 };
+	json_error_t why;
+	vd_autojson *json = parse_result(text, &why);
+	vd_auto(vd_evidence) struct vd_evidence *saved =
+		json ? vd_result_evidence(json, &err) : NULL;
+	struct vd_input *input = add_input(evidence, text->name, "vmdiag");
+
+	if (!saved) {
+		input->unused = json ? vd_copy(err.message) :
+				       vd_format("line %u: the JSON is damaged or cut short: %s",
+						 text->lines_before + (unsigned)why.line, why.text);
+		return;
+	}
+
+	size_t machines = evidence->machines.count;
+	size_t position = evidence->inputs.count - 1;
+
+	/* Of the files behind the result, only those with something amiss are listed again. */
+	for (size_t i = saved->inputs.count; i-- > 0;) {
+		if (!saved->inputs.at[i].note && !saved->inputs.at[i].unused) {
+			vd_struct_clear(&vd_input_type, &saved->inputs.at[i]);
+			vd_remove(&saved->inputs, i);
+		}
+	}
+	if (saved->machines.count == 1)
+		input->machine = vd_copy(saved->machines.at[0].name);
+	vd_files_join(evidence, saved, origin);
+	if (evidence->machines.count == machines + 1)
+		vd_set(&evidence->inputs.at[position].machine,
+		       evidence->machines.at[machines].name);
+}
+
+static void name_near_ends(struct vd_evidence *evidence, size_t first_run, const char *host)
+{
+	for (size_t i = first_run; host && i < evidence->rdma_runs.count; i++) {
+		vd_for_each(flow, &evidence->rdma_runs.at[i].flows) {
+			if (flow->from.nic && !flow->from.node)
+				flow->from.node = vd_copy(host);
+			if (flow->to.nic && !flow->to.node)
+				flow->to.node = vd_copy(host);
+		}
+	}
+}
+
+static void read_kind(struct vd_evidence *evidence, const struct vd_kind *kind,
+		      const struct vd_text *text, const struct vd_origin *origin, bool is_part)
+{
+	vd_auto(vd_machine) struct vd_machine *facts = vd_new(struct vd_machine);
+	struct vd_input input = { .file = vd_copy(text->name), .kind = vd_copy(kind->name) };
+	struct vd_reading reading = { origin->marks, facts, evidence, &input };
+	size_t runs = evidence->rdma_runs.count;
+	struct vd_error err = { 0 };
+
+	if (is_part)
+		input.line = vd_int(text->lines_before + 1);
+	if (kind->read(text, &reading, &err)) {
+		free(input.unused);
+		input.unused = without_path(text->name, err.message);
+	}
+	if (!input.unused)
+		input.machine = vd_copy(vd_files_place(evidence, facts, origin, input.kind));
+	name_near_ends(evidence, runs, origin->host);
+	*vd_push(&evidence->inputs) = input;
+}
+
+static bool is_structured(const char *bytes)
+{
+	const char *start = vd_skip_space(bytes);
+
+	return *start == '{' || vd_starts(start, "[{") || vd_starts(start, "<?xml");
+}
+
+/* Outputs are often joined with nothing between them, so every kind that is there is read. */
+static void read_part(struct vd_evidence *evidence, const struct vd_text *text,
+		      const struct vd_origin *origin, bool is_part)
+{
+	const char *json = *text->bytes == '{' ? text->bytes : strstr(text->bytes, "\n{\n");
+
+	if (json && is_result(json)) {
+		struct vd_text result = vd_text_of(text->name, json);
+
+		read_result(evidence, &result, origin);
+		return;
+	}
+	for (size_t i = 0; i < VD_COUNT(families); i++) {
+		for (const struct vd_kind *kind = families[i]; kind->name; kind++) {
+			if (!kind->recognise(text))
+				continue;
+			read_kind(evidence, kind, text, origin, is_part);
+			if (is_structured(text->bytes))
+				return;
+		}
+	}
+}
+
+static bool any_kind_recognises(const struct vd_text *text)
+{
+	for (size_t i = 0; i < VD_COUNT(families); i++) {
+		for (const struct vd_kind *kind = families[i]; kind->name; kind++) {
+			if (kind->recognise(text))
+				return true;
+		}
+	}
+	return false;
+}
+
+static char *why_unknown(const struct vd_text *text)
+{
+	static const struct {
+		const char *sign, *reason;
+	} signs[] = {
+		{ "<graphs ", "NCCL's graph file, which holds rings and no topology; "
+			      "NCCL_TOPO_DUMP_FILE writes that" },
+		{ "version https://git-lfs", "a Git LFS pointer, and not the file itself" },
+		{ "<!DOCTYPE html", "a web page; download the raw file" },
+		{ "{\\rtf", "rich text; save it as plain text" },
+		{ "NVIDIA-SMI ",
+		  "nvidia-smi's summary, which shows no faults; send nvidia-smi -q" },
+		{ "command not found", "only the shell's message that a command was not found" },
+		{ "NCCL error", "an error from a program that uses NCCL, without NCCL's log; "
+				"run it with NCCL_DEBUG=INFO" },
+	};
+	const char *start = vd_skip_space(text->bytes);
+	size_t length = strcspn(start, "\n");
+
+	if (!*start)
+		return vd_copy("it is empty");
+	for (size_t i = 0; i < VD_COUNT(signs); i++) {
+		if (strstr(start, signs[i].sign))
+			return vd_copy(signs[i].reason);
+	}
+	if (length > SHOWN_BYTES)
+		return vd_copy("not the output of a tool that vmdiag reads");
+	return vd_format("not the output of a tool that vmdiag reads; it starts \"%.*s\"",
+			 (int)length, start);
+}
+
+/* Commands whose output the user meant as evidence, unlike cd or ls. */
+static bool asks_for_evidence(const char *command)
+{
+	static const char *const tools[] = { "lspci",  "nvidia-smi", "ibv_dev",	  "ibstat",
+					     "ib_",    "ethtool",    "mlxconfig", "mlnx_qos",
+					     "lstopo", "show_gids",  "mlxlink",	  "dumpxml" };
+
+	for (size_t i = 0; i < VD_COUNT(tools); i++) {
+		if (vd_has(command, tools[i]))
+			return true;
+	}
+	return false;
+}
+
+static void read_parts(struct vd_evidence *evidence, const struct vd_text *text,
+		       const struct vd_origin *origin)
+{
+	vd_autoparts struct vd_parts parts = { 0 };
+
+	vd_parts_split(text, &parts);
+	if (parts.count > MAX_PARTS) {
+		vd_files_set_aside(evidence, text->name,
+				   "more than 20000 outputs, which is the limit");
+		return;
+	}
+	vd_for_each(part, &parts) {
+		struct vd_text own = { text->name, part->bytes, strlen(part->bytes),
+				       part->lines_before };
+		struct vd_origin from = *origin;
+		size_t inputs = evidence->inputs.count;
+
+		from.host = part->host;
+		read_part(evidence, &own, &from, parts.count > 1);
+		if (evidence->inputs.count > inputs || !asks_for_evidence(part->command) ||
+		    vd_has(part->bytes, "NCCL_"))
+			continue;
+
+		struct vd_text output = vd_text_of(text->name, strchrnul(part->bytes, '\n'));
+		struct vd_input *input = add_input(evidence, text->name, "unknown");
+
+		input->line = vd_int(part->lines_before + 1);
+		input->unused = *vd_skip_space(output.bytes) ?
+					why_unknown(&output) :
+					vd_copy("the command printed nothing");
+	}
+}
+
+static int feed_rest(struct vd_nccl_reader *reader, struct vd_text_stream *stream,
+		     struct vd_buffer *bytes, const char *path, struct vd_error *err)
+{
+	struct vd_text piece = { .name = path };
+
+	for (int more = 1; more;) {
+		piece.lines_before = vd_nccl_reader_lines(reader);
+		bytes->size_bytes = 0;
+		more = vd_text_stream_read(stream, bytes, PIECE_BYTES, err);
+		piece.bytes = bytes->bytes;
+		piece.size_bytes = bytes->size_bytes;
+		if (more < 0 || vd_nccl_reader_feed(reader, &piece, err))
+			return -1;
+	}
+	return 0;
+}
+
+/*
+ * NCCL's reader takes the whole file, since the ranks of a job are one whatever their labels, and
+ * the shell's settings last from command to command. With `rest`, it takes that too.
+ */
+static int read_jobs(struct vd_evidence *evidence, struct vd_buffer *bytes,
+		     struct vd_text_stream *rest, const struct vd_origin *origin,
+		     struct vd_error *err)
+{
+	vd_auto(vd_nccl_reader) struct vd_nccl_reader *reader = vd_nccl_reader_new(origin->path);
+	vd_autojobs struct vd_nccl_jobs jobs = { 0 };
+	struct vd_text text = { origin->path, bytes->bytes, bytes->size_bytes, 0 };
+
+	if (vd_nccl_reader_feed(reader, &text, err) ||
+	    (rest && feed_rest(reader, rest, bytes, origin->path, err)))
+		return -1;
+	vd_nccl_reader_finish(reader, &jobs);
+	if (jobs.count) {
+		struct vd_reading reading = { .marks = origin->marks,
+					      .evidence = evidence,
+					      .input = add_input(evidence, origin->path, NULL) };
+
+		vd_nccl_take_jobs(&jobs, &reading);
+	}
+	return 0;
+}
+
+static bool can_only_be_a_log(const struct vd_text *head)
+{
+	return !is_structured(head->bytes) &&
+	       (vd_has(head->bytes, " NCCL INFO ") || !any_kind_recognises(head));
+}
+
+static int read_stream(struct vd_evidence *evidence, struct vd_text_stream *stream,
+		       const struct vd_origin *origin, struct vd_error *err)
+{
+	vd_autobuffer struct vd_buffer bytes = { 0 };
+	int more = vd_text_stream_read(stream, &bytes, WHOLE_BYTES, err);
+	struct vd_text text = { origin->path, bytes.bytes, bytes.size_bytes, 0 };
+	size_t inputs = evidence->inputs.count;
+
+	if (more > 0 && can_only_be_a_log(&text)) {
+		if (read_jobs(evidence, &bytes, stream, origin, err))
+			return -1;
+		if (evidence->inputs.count == inputs)
+			return vd_fail(err, VD_ERR_INPUT, "a long text with no line from NCCL");
+		return 0;
+	}
+	if (more > 0)
+		more = vd_text_stream_read(stream, &bytes, VD_TEXT_MAX_BYTES, err);
+	if (more > 0)
+		return vd_fail(err, VD_ERR_INPUT, "more text than the limit of %zu MiB",
+			       VD_TEXT_MAX_BYTES >> 20);
+	if (more < 0)
+		return -1;
+	text = (struct vd_text){ origin->path, bytes.bytes, bytes.size_bytes, 0 };
+	if (is_result(text.bytes)) {
+		read_result(evidence, &text, origin);
+		return 0;
+	}
+	if (!vd_nccl_is_tests_json(&text) && read_jobs(evidence, &bytes, NULL, origin, err))
+		return -1;
+	read_parts(evidence, &text, origin);
+	if (evidence->inputs.count == inputs)
+		add_input(evidence, origin->path, "unknown")->unused = why_unknown(&text);
+	return 0;
+}
+
+void vd_files_read_fd(struct vd_evidence *evidence, int fd, const struct vd_origin *origin)
+{
+	vd_auto(vd_text_stream) struct vd_text_stream *stream =
+		vd_text_stream_new(origin->path, fd);
+	struct vd_error err = { 0 };
+
+	if (read_stream(evidence, stream, origin, &err))
+		vd_files_set_aside(evidence, origin->path, err.message);
+}

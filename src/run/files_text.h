@@ -1,0 +1,12 @@
+/* Reading one open file, whatever it holds. Private to run/files*.c. */
+#ifndef VD_RUN_FILES_TEXT_H
+#define VD_RUN_FILES_TEXT_H
+
+#include "run/files_machines.h"
+
+/* Adds at least one input. Each says why, if it was of no use. */
+void vd_files_read_fd(struct vd_evidence *evidence, int fd, const struct vd_origin *origin);
+/* Lists a file as set aside. The reason may start with its path, which is left out. */
+void vd_files_set_aside(struct vd_evidence *evidence, const char *path, const char *reason);
+
+#endif
