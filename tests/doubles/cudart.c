@@ -28,11 +28,6 @@ enum {
 	INVALID_HANDLE = 400
 };
 
-struct CUstream_st {
-	int device;
-	double clock_s;
-};
-
 struct CUevent_st {
 	int device;
 	double time_s;

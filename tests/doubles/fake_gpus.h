@@ -20,6 +20,12 @@
 
 #define FAKE_MAX_GPUS 16
 
+/* The NCCL double advances this clock too. */
+struct CUstream_st {
+	int device;
+	double clock_s;
+};
+
 /* The list's item for this GPU; the last one stands for the rest. */
 static inline const char *fake_item(const char *variable, int gpu)
 {
