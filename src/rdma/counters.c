@@ -12,6 +12,7 @@ static const struct vd_field nic_fields[] = {
 	VD_FIELD(struct vd_nic_counters, name),
 	VD_FIELD(struct vd_nic_counters, netdev),
 	VD_FIELD(struct vd_nic_counters, unnamed),
+	VD_FIELD(struct vd_nic_counters, last_unfinished),
 	VD_KEYED(struct vd_nic_counters, counters, vd_counter_type),
 	{ 0 },
 };
@@ -96,6 +97,7 @@ static const struct vd_field growth_fields[] = {
 	VD_FIELD(struct vd_growth, seconds),
 	VD_FIELD(struct vd_growth, busy_seconds),
 	VD_FIELD(struct vd_growth, reset),
+	VD_FIELD(struct vd_growth, incomplete),
 	VD_FIELD(struct vd_growth, global_pause),
 	VD_STRUCT(struct vd_growth, totals, vd_totals_type, .flat = true),
 	VD_LIST(struct vd_growth, priorities, priority_type),

@@ -32,6 +32,7 @@ struct vd_nic_counters {
 	char *name; /* the port's; else the netdev's; else "NIC 1" and so on */
 	char *netdev;
 	bool unnamed;
+	char *last_unfinished; /* the counter on a last line with no newline, which may be cut */
 	VD_ARRAY(struct vd_counter) counters;
 };
 VD_DECLARE(vd_nic_counters)
@@ -128,6 +129,7 @@ struct vd_growth {
 	struct vd_real seconds; /* less any time in which the NIC was reset */
 	struct vd_real busy_seconds; /* those in which it moved data or paused */
 	bool reset;
+	bool incomplete; /* some counter was read at one end only */
 	bool global_pause; /* the port pauses as a whole, not by priority */
 	struct vd_totals totals;
 	VD_ARRAY(struct vd_priority_growth) priorities;

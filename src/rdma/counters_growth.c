@@ -46,7 +46,7 @@ static bool could_wrap(const struct track *track, int64_t before, int64_t after)
  */
 static bool was_reset(const struct tracks *tracks, size_t sample)
 {
-	size_t falls = 0, wraps = 0, witnesses = 0, read = 0;
+	size_t falls = 0, wraps = 0, witnesses = 0;
 
 	vd_for_each(track, tracks) {
 		int64_t before = vd_counter_at(track->counter, sample - 1);
@@ -54,12 +54,11 @@ static bool was_reset(const struct tracks *tracks, size_t sample)
 
 		if (track->kind->gauge || before < 0 || after < 0)
 			continue;
-		read++;
 		falls += after < before;
 		wraps += after < before && could_wrap(track, before, after);
 		witnesses += after >= before && before >= WITNESS_MIN_VALUE;
 	}
-	return !read || (falls > 1 && (wraps < falls || witnesses < falls));
+	return falls > 1 && (wraps < falls || witnesses < falls);
 }
 
 /* What the counter gained up to this sample, or a negative number where that cannot be told. */
@@ -198,8 +197,11 @@ void vd_series_growth(const struct vd_series *series, const struct vd_nic_counte
 		struct track track = { .counter = counter };
 
 		track.kind = vd_counter_kind(counter->name, &track.priority);
-		if (track.kind)
-			*vd_push(&tracks) = track;
+		if (!track.kind)
+			continue;
+		*vd_push(&tracks) = track;
+		growth->incomplete |=
+			(vd_counter_at(counter, first) < 0) != (vd_counter_at(counter, last) < 0);
 	}
 	for (size_t sample = first + 1; sample <= last && tracks.count; sample++) {
 		struct interval interval = { 0 };

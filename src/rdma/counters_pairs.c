@@ -7,12 +7,17 @@
 
 #include "base/map.h"
 
-/* One counter's first and last readings, and the snapshots that they are from. */
+struct end {
+	const struct vd_series *series;
+	int64_t value;
+	bool unfinished;
+};
+
+/* One counter's first and last readings. */
 struct reading {
 	size_t nic;
 	const char *counter;
-	int64_t values[2];
-	const struct vd_series *from[2];
+	struct end first, last;
 };
 
 struct pairs {
@@ -58,31 +63,26 @@ static int order_of(const struct vd_series *a, const struct vd_series *b)
 }
 
 static void add_reading(struct pairs *pairs, size_t nic, const struct vd_counter *counter,
-			const struct vd_series *series)
+			const struct end *end)
 {
 	vd_autofree char *key = vd_format("%zu %s", nic, counter->name);
-	int64_t value = vd_counter_at(counter, 0);
 	size_t position;
 
 	if (!vd_map_get(&pairs->reading_positions, key, &position)) {
 		vd_map_put(&pairs->reading_positions, key, pairs->readings.count);
-		*vd_push(&pairs->readings) = (struct reading){
-			nic, counter->name, { value, value }, { series, series }
-		};
+		*vd_push(&pairs->readings) = (struct reading){ nic, counter->name, *end, *end };
 		return;
 	}
 
 	struct reading *reading = &pairs->readings.at[position];
-	bool lone = reading->from[0] == reading->from[1];
 
-	for (int end = 0; end < 2; end++) {
-		/* A snapshot that the user labelled takes the place of one that they did not. */
-		if (order_of(reading->from[end], series) == (end ? 1 : -1) ||
-		    (lone && rank_of(series) && !rank_of(reading->from[end]))) {
-			reading->from[end] = series;
-			reading->values[end] = value;
-		}
-	}
+	/* A snapshot that the user labelled takes the place of those that they did not. */
+	if (rank_of(end->series) && !rank_of(reading->first.series))
+		reading->first = reading->last = *end;
+	else if (order_of(reading->last.series, end->series) > 0)
+		reading->last = *end;
+	else if (order_of(reading->first.series, end->series) < 0)
+		reading->first = *end;
 }
 
 static void add_snapshot(struct pairs *pairs, const struct vd_series *series)
@@ -97,8 +97,12 @@ static void add_snapshot(struct pairs *pairs, const struct vd_series *series)
 			joined->netdev = vd_copy(nic->netdev);
 			vd_map_put(&pairs->nic_positions, nic->name, position);
 		}
-		vd_for_each(counter, &nic->counters)
-			add_reading(pairs, position, counter, series);
+		vd_for_each(counter, &nic->counters) {
+			struct end end = { series, vd_counter_at(counter, 0),
+					   vd_same(counter->name, nic->last_unfinished) };
+
+			add_reading(pairs, position, counter, &end);
+		}
 	}
 }
 
@@ -130,7 +134,7 @@ static void name_the_unnamed(struct pairs *pairs, const struct vd_counter_facts 
 static void add_pair(const struct vd_nic_counters *nic, const struct reading *reading,
 		     struct vd_growths *growths)
 {
-	const struct vd_series *first = reading->from[0], *last = reading->from[1];
+	const struct vd_series *first = reading->first.series, *last = reading->last.series;
 	struct vd_real seconds = seconds_between(first, last);
 	double times_s[] = { 0, seconds.value };
 	vd_autofree char *source = first->source && last->source ?
@@ -142,21 +146,34 @@ static void add_pair(const struct vd_nic_counters *nic, const struct reading *re
 	vd_series_growth(&pair, nic, 0, 1, vd_push(growths));
 }
 
+static bool is_paired(const struct reading *reading)
+{
+	return reading->first.series != reading->last.series;
+}
+
+static void add_counter(struct vd_nic_counters *nic, const struct reading *reading)
+{
+	struct vd_counter *counter = vd_push(&nic->counters);
+	int64_t first = reading->first.value, last = reading->last.value;
+	/* A number that lost a digit is a tenth of its true value at most. */
+	bool first_cut = reading->first.unfinished && first && first <= last / 10;
+	bool last_cut = reading->last.unfinished && last < first;
+
+	counter->name = vd_copy(reading->counter);
+	vd_counter_put(counter, 0, first_cut ? VD_NOT_READ : first);
+	vd_counter_put(counter, 1, last_cut || !is_paired(reading) ? VD_NOT_READ : last);
+}
+
 static void add_pairs(struct pairs *pairs, struct vd_growths *growths)
 {
 	vd_autofree const struct reading **examples =
 		vd_alloc(pairs->joined.nics.count + 1, sizeof(*examples));
 
 	vd_for_each(reading, &pairs->readings) {
-		if (reading->from[0] == reading->from[1])
+		if (!is_paired(reading) && !rank_of(reading->first.series))
 			continue;
-
-		struct vd_counter *counter = vd_push(&pairs->joined.nics.at[reading->nic].counters);
-
-		counter->name = vd_copy(reading->counter);
-		vd_counter_put(counter, 0, reading->values[0]);
-		vd_counter_put(counter, 1, reading->values[1]);
-		if (!examples[reading->nic])
+		add_counter(&pairs->joined.nics.at[reading->nic], reading);
+		if (!examples[reading->nic] || !is_paired(examples[reading->nic]))
 			examples[reading->nic] = reading;
 	}
 	for (size_t i = 0; i < pairs->joined.nics.count; i++) {

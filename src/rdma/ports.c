@@ -94,6 +94,7 @@ static const struct vd_field ports_fields[] = {
 	VD_LIST(struct vd_port_facts, netdevs, vd_netdev_type),
 	VD_FIELD(struct vd_port_facts, routed_sources),
 	VD_FIELD(struct vd_port_facts, routing_known),
+	VD_FIELD(struct vd_port_facts, cut_short),
 	{ 0 },
 };
 const struct vd_type vd_port_facts_type = VD_TYPE(struct vd_port_facts, ports_fields);

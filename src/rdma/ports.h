@@ -110,6 +110,7 @@ struct vd_port_facts {
 	VD_ARRAY(struct vd_netdev) netdevs;
 	struct vd_strings routed_sources; /* what `ip rule` matches: addresses, or "oif NAME" */
 	bool routing_known;
+	char *cut_short; /* "FILE:LINE" of a listing that broke off, so ports may be missing */
 };
 VD_DECLARE(vd_port_facts)
 

@@ -3,6 +3,7 @@
 
 #include "base/busid.h"
 #include "base/file.h"
+#include "rdma/verbs.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -283,6 +284,34 @@ static struct vd_int roce_mtu(struct vd_int ethernet_mtu)
 	return (struct vd_int){ 0 };
 }
 
+/* sysfs lacks the MTU, and only on Ethernet does it follow from the interface's. */
+static void ask_verbs_for_mtu(struct vd_port *port)
+{
+	struct ibv_port_attr attributes = { 0 };
+	struct vd_verbs verbs;
+
+	if (vd_verbs_load(&verbs, NULL))
+		return;
+
+	struct ibv_device **devices = verbs.get_device_list(NULL);
+
+	if (!devices)
+		return;
+	for (size_t i = 0; devices[i]; i++) {
+		if (!vd_same(verbs.get_device_name(devices[i]), port->device))
+			continue;
+
+		struct ibv_context *context = verbs.open_device(devices[i]);
+
+		if (!context)
+			continue;
+		if (!verbs.query_port(context, (uint8_t)port->number, &attributes))
+			port->mtu_bytes = vd_int(SMALLEST_MTU_BYTES / 2 << attributes.active_mtu);
+		verbs.close_device(context);
+	}
+	verbs.free_device_list(devices);
+}
+
 static void read_port(struct vd_port *port, const char *root)
 {
 	vd_autofree char *device = device_folder(root, port->device);
@@ -296,6 +325,8 @@ static void read_port(struct vd_port *port, const char *root)
 	if (port->link_layer == VD_LINK_ETHERNET && port->netdev)
 		port->mtu_bytes =
 			roce_mtu(vd_attr_int("%s/sys/class/net/%s/mtu", root, port->netdev));
+	if (!port->mtu_bytes.known && port->can_open.value && !*root)
+		ask_verbs_for_mtu(port);
 }
 
 static struct vd_int arp_setting(const char *root, const char *netdev, const char *name)

@@ -1,0 +1,21 @@
+/* What the readers of network tools' output share. */
+#ifndef VD_RDMA_READ_WORDS_H
+#define VD_RDMA_READ_WORDS_H
+
+#include "base/schema.h"
+#include "base/text.h"
+
+/* Replaces the list with the line's words, split at white space and commas. */
+void vd_words_of(struct vd_strings *words, const char *line);
+/* "" past the end. */
+const char *vd_word(const struct vd_strings *words, size_t index);
+/* The word that follows `key`, or NULL. */
+const char *vd_word_after(const struct vd_strings *words, const char *key);
+/* The whole number that text starts with, after any white space. */
+struct vd_int vd_leading_int(const char *text);
+/* Whether any line passes the test, which gets it without its indent. */
+bool vd_any_line(const struct vd_text *text, bool (*test)(const char *line));
+/* "FILE:LINE" of the current line. */
+char *vd_line_source(const struct vd_text *text, const struct vd_lines *lines);
+
+#endif
