@@ -64,17 +64,17 @@ static void write_start(void *bytes, size_t size_bytes, uint64_t offset, void *d
 		memset(bytes, 0, size_bytes);
 }
 
-static int add_buffer(struct vd_endpoint *end, const struct vd_gpu_lender *lender)
+static int add_buffer(struct vd_endpoint *end, const struct vd_cuda *cuda)
 {
 	struct vd_pump *pump = &end->pump;
 	struct vd_fault *fault = &end->outcome.fault;
 
 	end->region = vd_region_new(end->device, end->load, pump->span_bytes * pump->lane_count,
-				    lender, end->plan->gpu, fault);
+				    cuda, end->plan->gpu, fault);
 	if (!end->region)
 		return -1;
 	end->outcome.registration = end->region->registration;
-	end->outcome.gpu = vd_copy(end->region->gpu);
+	end->outcome.gpu = vd_copy(end->plan->gpu);
 	pump->lkey = end->region->mr->lkey;
 	for (unsigned i = 0; i < pump->lane_count; i++)
 		pump->lanes[i].local_address =
@@ -149,12 +149,12 @@ static void publish_address(struct vd_endpoint *end)
 	address->probe_key = device->probe_mr->rkey;
 }
 
-void vd_endpoint_open(struct vd_endpoint *end, const struct vd_gpu_lender *lender)
+void vd_endpoint_open(struct vd_endpoint *end, const struct vd_cuda *cuda)
 {
 	if (end->outcome.fault.kind)
 		return;
 	lay_out(end);
-	if (!add_buffer(end, lender) && !add_queues(end))
+	if (!add_buffer(end, cuda) && !add_queues(end))
 		publish_address(end);
 }
 

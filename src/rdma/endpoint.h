@@ -22,7 +22,7 @@ struct vd_endpoint {
 };
 
 /* Fills a zeroed endpoint whose plan, load and device are set. Clear it whatever happens. */
-void vd_endpoint_open(struct vd_endpoint *end, const struct vd_gpu_lender *lender);
+void vd_endpoint_open(struct vd_endpoint *end, const struct vd_cuda *cuda);
 void vd_endpoint_clear(struct vd_endpoint *end);
 
 /* Connects straight to `peer`, as NCCL does. */

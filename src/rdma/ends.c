@@ -9,6 +9,7 @@ static const struct vd_field plan_fields[] = {
 	VD_FIELD(struct vd_end_plan, ip),
 	VD_FIELD(struct vd_end_plan, busid),
 	VD_FIELD(struct vd_end_plan, gpu),
+	VD_FIELD(struct vd_end_plan, gpu_is_required),
 	{ 0 },
 };
 const struct vd_type vd_end_plan_type = VD_TYPE(struct vd_end_plan, plan_fields);
@@ -44,7 +45,10 @@ static const struct vd_field ends_fields[] = {
 	VD_LIST(struct vd_ends, plans, vd_end_plan_type),
 	VD_LIST(struct vd_ends, addresses, vd_end_address_type),
 	VD_LIST(struct vd_ends, outcomes, vd_end_outcome_type),
+	VD_FIELD(struct vd_ends, step),
+	VD_FIELD(struct vd_ends, overrun_s),
 	VD_FIELD(struct vd_ends, cpu_busy_share),
+	VD_POINTER(struct vd_ends, counters, vd_counter_facts_type),
 	{ 0 },
 };
 const struct vd_type vd_ends_type = VD_TYPE(struct vd_ends, ends_fields);

@@ -2,6 +2,7 @@
 #ifndef VD_RDMA_ENDS_H
 #define VD_RDMA_ENDS_H
 
+#include "rdma/counters.h"
 #include "rdma/run.h"
 
 /* Limits on a load, which keep its queues and buffers within what devices offer. */
@@ -20,6 +21,7 @@ struct vd_end_plan {
 	char *ip; /* for rdma_cm */
 	char *busid; /* of the NIC, to bind near it */
 	char *gpu; /* a bus id or CUDA's index, where this end uses GPU memory */
+	bool gpu_is_required; /* else the nearest that CUDA sees may stand in for it */
 };
 extern const struct vd_type vd_end_plan_type;
 
@@ -60,7 +62,10 @@ struct vd_ends {
 	VD_ARRAY(struct vd_end_plan) plans;
 	VD_ARRAY(struct vd_end_address) addresses;
 	VD_ARRAY(struct vd_end_outcome) outcomes;
+	char *step;
+	double overrun_s;
 	struct vd_real cpu_busy_share;
+	struct vd_counter_facts *counters;
 };
 VD_DECLARE(vd_ends)
 

@@ -80,7 +80,7 @@ static void open_nic(struct nic *nic)
 		end->device = nic->device;
 		end->outcome.cpus = vd_copy(cpus);
 		vd_struct_copy(&vd_fault_type, &end->outcome.fault, &fault);
-		vd_endpoint_open(end, engine->tools.lender);
+		vd_endpoint_open(end, engine->tools.cuda);
 		if (engine->cm)
 			vd_cm_listen(engine->cm, end);
 	}

@@ -12,7 +12,7 @@
 /* Lent by the caller for the engine's life. */
 struct vd_engine_tools {
 	const struct vd_verbs *verbs;
-	const struct vd_gpu_lender *lender;
+	const struct vd_cuda *cuda; /* NULL where no end uses GPU memory */
 	const struct vd_binder *binder; /* NULL leaves threads unbound */
 };
 

@@ -46,7 +46,7 @@ static int register_dmabuf(struct vd_region *region, unsigned access, struct vd_
 	if (!device->verbs->reg_dmabuf_mr)
 		return vd_fail(err, VD_ERR_MISSING, "libibverbs is older than rdma-core 34");
 
-	vd_autoclose int fd = region->lender->export_dmabuf(region->gpu_memory, err);
+	vd_autoclose int fd = vd_gpu_memory_export(region->gpu, err);
 
 	if (fd < 0)
 		return -1;
@@ -62,7 +62,7 @@ static int register_dmabuf(struct vd_region *region, unsigned access, struct vd_
 
 static int register_peermem(struct vd_region *region, unsigned access, struct vd_error *err)
 {
-	if (region->lender->prepare_peermem(region->gpu_memory, err))
+	if (vd_gpu_memory_prepare_peermem(region->gpu, err))
 		return -1;
 	region->mr = register_address(region, access);
 	if (!region->mr && errno == EFAULT)
@@ -93,30 +93,30 @@ static int register_gpu_memory(struct vd_region *region, const struct vd_rdma_lo
 }
 
 static int add_gpu_memory(struct vd_region *region, const struct vd_rdma_load *load,
-			  const char *gpu, struct vd_fault *fault)
+			  const struct vd_cuda *cuda, const char *gpu, struct vd_fault *fault)
 {
+	int ordinal = cuda ? vd_cuda_find(cuda, gpu) : -1;
 	struct vd_error err;
-	void *address = NULL;
 
-	region->gpu_memory = region->lender->allocate(region->lender->data, gpu, region->size_bytes,
-						      &address, &region->gpu, &err);
-	if (!region->gpu_memory)
+	if (ordinal < 0)
+		return vd_fault(fault, VD_FAULT_GPU_MEMORY, "CUDA sees no GPU %s", gpu);
+	region->gpu = vd_gpu_memory_new(cuda, ordinal, region->size_bytes, &err);
+	if (!region->gpu)
 		return vd_fault(fault, VD_FAULT_GPU_MEMORY, "%s", err.message);
-	region->address = address;
+	region->address = region->gpu->address;
 	return register_gpu_memory(region, load, fault);
 }
 
 struct vd_region *vd_region_new(const struct vd_device *device, const struct vd_rdma_load *load,
-				size_t size_bytes, const struct vd_gpu_lender *lender,
-				const char *gpu, struct vd_fault *fault)
+				size_t size_bytes, const struct vd_cuda *cuda, const char *gpu,
+				struct vd_fault *fault)
 {
 	vd_auto(vd_region) struct vd_region *region = vd_new(struct vd_region);
 	size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
 
 	region->device = device;
-	region->lender = lender;
 	region->size_bytes = (size_bytes + page_bytes - 1) / page_bytes * page_bytes;
-	if (gpu ? add_gpu_memory(region, load, gpu, fault) :
+	if (gpu ? add_gpu_memory(region, load, cuda, gpu, fault) :
 		  add_host_memory(region, access_of(load), fault))
 		return NULL;
 	return vd_steal(&region);
@@ -128,22 +128,22 @@ void vd_region_free(struct vd_region *region)
 		return;
 	if (region->mr)
 		region->device->verbs->dereg_mr(region->mr);
-	if (region->gpu_memory)
-		region->lender->release(region->gpu_memory);
+	if (region->gpu)
+		vd_gpu_memory_free(region->gpu);
 	else if (region->address)
 		munmap(region->address, region->size_bytes);
-	free(region->gpu);
 	free(region);
 }
 
 static int each_piece(struct vd_region *region, bool writing, vd_piece_fn *visit, void *data,
 		      struct vd_fault *fault)
 {
-	if (!region->gpu_memory) {
+	if (!region->gpu) {
 		visit(region->address, region->size_bytes, 0, data);
 		return 0;
 	}
 
+	const struct vd_cuda *cuda = region->gpu->cuda;
 	vd_autofree char *stage = vd_alloc(1, VD_MIN(STAGE_BYTES, region->size_bytes));
 	struct vd_error err;
 
@@ -153,8 +153,9 @@ static int each_piece(struct vd_region *region, bool writing, vd_piece_fn *visit
 
 		if (writing)
 			visit(stage, size_bytes, at, data);
-		if (region->lender->copy(region->gpu_memory, writing ? piece : stage,
-					 writing ? stage : piece, size_bytes, &err))
+		if (vd_cuda_use(cuda, region->gpu->device, &err) ||
+		    vd_cuda_copy(cuda, writing ? piece : stage, writing ? stage : piece, size_bytes,
+				 &err))
 			return vd_fault(fault, VD_FAULT_GPU_MEMORY, "%s", err.message);
 		if (!writing)
 			visit(stage, size_bytes, at, data);

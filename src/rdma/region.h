@@ -2,40 +2,22 @@
 #ifndef VD_RDMA_REGION_H
 #define VD_RDMA_REGION_H
 
+#include "gpu/memory.h"
 #include "rdma/device.h"
-
-/*
- * GPU memory comes from a folder that this one may not include, so the caller lends it. Each
- * function that can fail gives NULL or -1 and fills err.
- */
-struct vd_gpu_lender {
-	/* `gpu` is a bus id or an index. Sets *address, aligned to a page, and *busid, a copy. */
-	void *(*allocate)(void *data, const char *gpu, size_t size_bytes, void **address,
-			  char **busid, struct vd_error *err);
-	void (*release)(void *memory);
-	int (*export_dmabuf)(void *memory, struct vd_error *err);
-	int (*prepare_peermem)(void *memory, struct vd_error *err);
-	/* Either way between the host and this memory; done on return. */
-	int (*copy)(void *memory, void *to, const void *from, size_t size_bytes,
-		    struct vd_error *err);
-	void *data;
-};
 
 struct vd_region {
 	const struct vd_device *device;
-	const struct vd_gpu_lender *lender;
-	void *gpu_memory; /* NULL for host memory */
-	char *gpu; /* its bus id */
+	struct vd_gpu_memory *gpu; /* NULL for host memory */
 	char *address;
 	size_t size_bytes;
 	struct ibv_mr *mr;
 	enum vd_registration registration;
 };
 
-/* Host memory, unless `gpu` names a GPU. What cannot be had on the GPU is a fault, never host. */
+/* Host memory, unless `gpu` is one of cuda's bus ids. It never falls back from GPU to host. */
 struct vd_region *vd_region_new(const struct vd_device *device, const struct vd_rdma_load *load,
-				size_t size_bytes, const struct vd_gpu_lender *lender,
-				const char *gpu, struct vd_fault *fault);
+				size_t size_bytes, const struct vd_cuda *cuda, const char *gpu,
+				struct vd_fault *fault);
 void vd_region_free(struct vd_region *region);
 VD_AUTO(vd_region)
 

@@ -94,7 +94,8 @@ struct vd_flow_end {
 	char *subnet; /* "10.1.0.0/24" */
 	struct vd_int active_mtu_bytes;
 	char *gpu; /* the bus id of the GPU whose memory it used */
-	bool gpu_by_hand; /* the user chose that GPU, and it is not the nearest */
+	bool gpu_by_hand; /* --gpu or CUDA_VISIBLE_DEVICES chose it, and it is not the nearest */
+	struct vd_real pcie_gbps, gpu_pcie_gbps; /* what the NIC's and the GPU's links carry */
 	enum vd_registration registration;
 	char *cpus; /* where its thread was bound */
 };

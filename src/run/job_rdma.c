@@ -1,6 +1,287 @@
-/* PLACEHOLDER */
+/* A worker's side of an RDMA round. run/rdma_round.c sends these verbs in order. */
 #include "run/jobs.h"
 
+#include "base/file.h"
+#include "pci/tree.h"
+#include "rdma/engine.h"
+#include "rdma/offer.h"
+#include "run/collect.h"
+
+struct cpu_ticks {
+	uint64_t idle, all;
+};
+
+struct job {
+	struct vd_verbs verbs;
+	struct vd_pci_facts *pci;
+	struct vd_binder *binder;
+	struct vd_cuda *cuda;
+	/* Of the round under way. */
+	struct vd_ends *request;
+	struct vd_engine *engine;
+	struct vd_recorder *recorder;
+	struct vd_real cpu_busy_share;
+};
+
+static json_t *reply_with(struct vd_ends *ends)
+{
+	json_t *reply = vd_struct_to_json(&vd_ends_type, ends);
+
+	vd_ends_free(ends);
+	return reply;
+}
+
+static void try_devices(struct job *job, struct vd_offer *offer)
+{
+	struct vd_error err;
+
+	if (!offer->nics.count)
+		return;
+	if (vd_verbs_load(&job->verbs, &err)) {
+		offer->problem = vd_copy(err.message);
+		return;
+	}
+	vd_for_each(nic, &offer->nics)
+		if (!nic->fault.kind)
+			vd_device_try(&job->verbs, nic->device, &nic->fault);
+}
+
+static bool has_hardware(const struct vd_port_facts *ports)
+{
+	vd_for_each(port, &ports->ports)
+		if (!port->software)
+			return true;
+	return false;
+}
+
+static json_t *open_job(void **state, const json_t *request, struct vd_error *err)
+{
+	vd_auto(vd_rdma_choice) struct vd_rdma_choice *choice =
+		vd_struct_parse(&vd_rdma_choice_type, request, err);
+	vd_auto(vd_offer) struct vd_offer *offer = vd_new(struct vd_offer);
+	struct vd_machine machine = { 0 };
+
+	if (!choice)
+		return NULL;
+
+	struct job *job = *state ? *state : (*state = vd_new(struct job));
+
+	vd_collect(&machine, VD_COLLECT_NODE | VD_COLLECT_PORTS);
+	if (machine.ports && has_hardware(machine.ports)) {
+		vd_collect(&machine, VD_COLLECT_PCI);
+		job->binder = vd_binder_new(NULL);
+	}
+	job->pci = machine.pci;
+	offer->node = machine.node;
+	offer->ports = machine.ports;
+	offer->boot_id = vd_attr("/proc/sys/kernel/random/boot_id");
+	vd_offer_choose(offer, job->pci, choice);
+	try_devices(job, offer);
+	return vd_struct_to_json(&vd_offer_type, offer);
+}
+
+/* Of the GPUs that CUDA shows, which in a container or a job step may not be all. */
+static const char *nearest_visible(const struct job *job, const char *nic_busid)
+{
+	vd_auto(vd_pci_tree) struct vd_pci_tree *tree = vd_pci_tree_new(job->pci);
+	const struct vd_pci_node *nic = nic_busid ? vd_pci_tree_find(tree, nic_busid) : NULL;
+	const char *best = NULL;
+	struct vd_pci_route best_route;
+
+	for (int i = 0; nic && i < job->cuda->device_count; i++) {
+		const struct vd_pci_node *gpu = vd_pci_tree_find(tree, job->cuda->devices[i].busid);
+
+		if (!gpu)
+			continue;
+
+		struct vd_pci_route route = vd_pci_route(nic, gpu);
+
+		if (!best || vd_pci_route_compare(&route, &best_route) < 0) {
+			best = job->cuda->devices[i].busid;
+			best_route = route;
+		}
+	}
+	return best ? best : job->cuda->devices[0].busid;
+}
+
+static int resolve_gpu(struct job *job, struct vd_end_plan *plan, struct vd_error *err)
+{
+	uint64_t index;
+
+	if (!job->cuda)
+		job->cuda = vd_cuda_new(NULL, err);
+	if (!job->cuda)
+		return -1;
+	if (vd_parse_u64(plan->gpu, &index) && index < (uint64_t)job->cuda->device_count)
+		vd_set(&plan->gpu, job->cuda->devices[index].busid);
+	if (vd_cuda_find(job->cuda, plan->gpu) >= 0)
+		return 0;
+	if (plan->gpu_is_required)
+		return vd_fail(err, VD_ERR_MISSING, "CUDA sees %d GPU%s, and %s is not among them",
+			       job->cuda->device_count, vd_plural((size_t)job->cuda->device_count),
+			       plan->gpu);
+	vd_set(&plan->gpu, nearest_visible(job, plan->busid));
+	return 0;
+}
+
+static struct vd_counter_facts *end_round(struct job *job)
+{
+	struct vd_counter_facts *counters = vd_new(struct vd_counter_facts);
+
+	if (job->recorder)
+		vd_recorder_stop(vd_steal(&job->recorder), counters);
+	vd_engine_free(vd_steal(&job->engine));
+	return counters;
+}
+
+static json_t *prepare(void **state, const json_t *request, struct vd_error *err)
+{
+	struct job *job = *state;
+
+	if (!job || !job->verbs.open_device) {
+		vd_error_set(err, VD_ERR_INPUT, "this worker has no RDMA device open");
+		return NULL;
+	}
+	vd_counter_facts_free(end_round(job));
+	vd_ends_free(job->request);
+	job->cpu_busy_share.known = false;
+	job->request = vd_struct_parse(&vd_ends_type, request, err);
+	if (!job->request)
+		return NULL;
+	vd_for_each(plan, &job->request->plans)
+		if (plan->gpu && resolve_gpu(job, plan, err))
+			return NULL;
+
+	struct vd_engine_tools tools = { &job->verbs, job->cuda, job->binder };
+
+	job->engine = vd_engine_new(&tools, job->request, err);
+	return job->engine ? reply_with(vd_engine_addresses(job->engine)) : NULL;
+}
+
+static struct job *prepared(void **state, struct vd_error *err)
+{
+	struct job *job = *state;
+
+	if (job && job->engine)
+		return job;
+	vd_error_set(err, VD_ERR_INPUT, "no RDMA round is prepared");
+	return NULL;
+}
+
+static json_t *connect_ends(void **state, const json_t *request, struct vd_error *err)
+{
+	struct job *job = prepared(state, err);
+	vd_auto(vd_ends) struct vd_ends *peers =
+		job ? vd_struct_parse(&vd_ends_type, request, err) : NULL;
+
+	if (!peers || vd_engine_connect(job->engine, peers, err))
+		return NULL;
+	return reply_with(vd_engine_outcomes(job->engine));
+}
+
+static json_t *probe(void **state, const json_t *request, struct vd_error *err)
+{
+	struct job *job = prepared(state, err);
+
+	(void)request;
+	if (!job)
+		return NULL;
+	vd_engine_probe(job->engine);
+	return reply_with(vd_engine_outcomes(job->engine));
+}
+
+static struct cpu_ticks read_cpu_ticks(void)
+{
+	enum {
+		IDLE = 4,
+		IO_WAIT = 5,
+		STEAL = 8
+	};
+	vd_autofree char *text = vd_attr("/proc/stat");
+	vd_autostrings struct vd_strings words = { 0 };
+	struct cpu_ticks ticks = { 0 };
+	uint64_t count;
+
+	if (text)
+		vd_strings_split(&words, strtok(text, "\n"), " ");
+	for (size_t i = 1; i < words.count && i <= STEAL && vd_parse_u64(words.at[i], &count);
+	     i++) {
+		ticks.all += count;
+		ticks.idle += i == IDLE || i == IO_WAIT ? count : 0;
+	}
+	return ticks;
+}
+
+static json_t *run(void **state, const json_t *request, struct vd_error *err)
+{
+	struct job *job = prepared(state, err);
+
+	(void)request;
+	if (!job)
+		return NULL;
+	if (!job->recorder)
+		job->recorder = vd_recorder_start(vd_collect_root(), job->request->step);
+
+	struct cpu_ticks before = read_cpu_ticks();
+
+	if (vd_engine_run(job->engine, job->request->overrun_s, err))
+		return NULL;
+
+	struct cpu_ticks after = read_cpu_ticks();
+
+	if (after.all > before.all)
+		job->cpu_busy_share = vd_real(1 - (double)(after.idle - before.idle) /
+							  (double)(after.all - before.all));
+	return json_object();
+}
+
+static bool is_planned(const struct vd_ends *request, const char *name)
+{
+	vd_for_each(plan, &request->plans) {
+		vd_autofree char *planned = vd_port_name(plan->device, (int)plan->port);
+
+		if (vd_same(planned, name))
+			return true;
+	}
+	return false;
+}
+
+/* The other NICs may be another agent's, or carry traffic that is not this measurement's. */
+static void keep_planned_nics(struct vd_counter_facts *counters, const struct vd_ends *request)
+{
+	vd_for_each(series, &counters->series) {
+		for (size_t i = series->nics.count; i--;) {
+			if (is_planned(request, series->nics.at[i].name))
+				continue;
+			vd_struct_clear(&vd_nic_counters_type, &series->nics.at[i]);
+			vd_remove(&series->nics, i);
+		}
+	}
+}
+
+static json_t *finish(void **state, const json_t *request, struct vd_error *err)
+{
+	struct job *job = prepared(state, err);
+
+	(void)request;
+	if (!job)
+		return NULL;
+	vd_engine_finish(job->engine);
+
+	struct vd_ends *ends = vd_engine_outcomes(job->engine);
+
+	ends->cpu_busy_share = job->cpu_busy_share;
+	ends->counters = end_round(job);
+	keep_planned_nics(ends->counters, job->request);
+	return reply_with(ends);
+}
+
 const struct vd_verb vd_rdma_verbs[] = {
+	{ "rdma.open", open_job },
+	{ "rdma.prepare", prepare },
+	{ "rdma.connect", connect_ends },
+	{ "rdma.probe", probe },
+	{ "rdma.run", run },
+	{ "rdma.finish", finish },
 	{ 0 },
 };

@@ -4,14 +4,7 @@
 
 #include "cluster/cluster.h"
 #include "diag/evidence.h"
-
-/* Which NICs a session uses. All zero means every compute NIC that NCCL_IB_HCA allows. */
-struct vd_rdma_choice {
-	struct vd_strings nics; /* by name; a node uses those that it has */
-	bool first_only; /* one rail: a NIC on each node, or two NICs of a lone node */
-	struct vd_int gid_index; /* else NCCL_IB_GID_INDEX, else each port's best */
-	const char *gpu; /* a bus id or an index, for every NIC; else each one's nearest */
-};
+#include "rdma/offer.h"
 
 /* Two nodes, by their place in the cluster. A node paired with itself pairs its own NICs. */
 struct vd_node_pair {
