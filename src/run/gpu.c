@@ -6,58 +6,24 @@
 #define COPIES_TIMEOUT_MS 300000
 #define DCGM_MARGIN_S 30
 
-/* One request to a new worker on each live node, and what to do with each worker afterwards. */
 struct errand {
-	const char *verb;
-	json_t *request;
-	int timeout_ms;
-	void (*take)(struct vd_worker *worker, struct vd_machine *machine,
-		     struct vd_evidence *evidence, bool asked);
+	struct vd_cluster *cluster;
+	struct vd_evidence *evidence;
 	bool asked;
 };
 
-/* Workers would only queue up behind a driver that has hung. */
-static bool is_worth_asking(const struct vd_machine *machine)
+static struct vd_machine *machine_of(const struct errand *errand, size_t node)
 {
-	return !machine || !machine->gpu || machine->gpu->nvml != VD_NVML_HUNG;
+	return vd_machine_get(errand->evidence, vd_cluster_name(errand->cluster, node));
 }
 
-static int run_errand(struct vd_cluster *cluster, struct vd_evidence *evidence,
-		      struct errand errand, struct vd_error *err)
+static void *parse_reply(const struct vd_type *type, const json_t *reply,
+			 const struct vd_error *failure, struct vd_error *err)
 {
-	size_t count = vd_cluster_size(cluster);
-	vd_autofree struct vd_worker **workers = vd_alloc(count, sizeof(struct vd_worker *));
-	vd_autojson *request = errand.request;
-
-	for (size_t node = 0; node < count; node++) {
-		const char *name = vd_cluster_name(cluster, node);
-
-		if (!vd_cluster_alive(cluster, node) ||
-		    !is_worth_asking(vd_machine_find(evidence, name)))
-			continue;
-		workers[node] = vd_worker_new(cluster, node, NULL);
-		vd_worker_send(workers[node], errand.verb, json_incref(request), errand.timeout_ms);
-	}
-
-	int status = vd_cluster_wait(cluster, err);
-
-	for (size_t node = 0; node < count; node++) {
-		if (!workers[node])
-			continue;
-		if (!status)
-			errand.take(workers[node],
-				    vd_machine_get(evidence, vd_cluster_name(cluster, node)),
-				    evidence, errand.asked);
-		vd_worker_free(workers[node]);
-	}
-	return status;
-}
-
-static void *reply_as(const struct vd_type *type, struct vd_worker *worker, struct vd_error *err)
-{
-	vd_autojson *reply = vd_worker_reply(worker, err);
-
-	return reply ? vd_struct_parse(type, reply, err) : NULL;
+	if (reply)
+		return vd_struct_parse(type, reply, err);
+	*err = *failure;
+	return NULL;
 }
 
 void vd_gpu_ask_nvml(struct vd_worker *worker, int timeout_ms)
@@ -65,11 +31,12 @@ void vd_gpu_ask_nvml(struct vd_worker *worker, int timeout_ms)
 	vd_worker_send(worker, "gpu.nvml", json_object(), timeout_ms);
 }
 
-void vd_gpu_take_nvml(struct vd_worker *worker, struct vd_gpu_facts *facts)
+static void add_nvml(const json_t *reply, const struct vd_error *failure,
+		     struct vd_gpu_facts *facts)
 {
 	struct vd_error err = { 0 };
 	vd_auto(vd_gpu_facts) struct vd_gpu_facts *fresh =
-		reply_as(&vd_gpu_facts_type, worker, &err);
+		parse_reply(&vd_gpu_facts_type, reply, failure, &err);
 
 	/* A node that went silent, or a Ctrl-C, says nothing about its driver. */
 	if (!fresh && err.kind != VD_ERR_TIMEOUT && err.kind != VD_ERR_CRASH)
@@ -91,98 +58,167 @@ void vd_gpu_take_nvml(struct vd_worker *worker, struct vd_gpu_facts *facts)
 	*fresh = stale;
 }
 
-static void take_nvml(struct vd_worker *worker, struct vd_machine *machine,
-		      struct vd_evidence *evidence, bool asked)
+void vd_gpu_take_nvml(struct vd_worker *worker, struct vd_gpu_facts *facts)
 {
-	(void)evidence;
-	(void)asked;
-	vd_gpu_take_nvml(worker, vd_ensure(machine->gpu));
+	struct vd_error failure = { 0 };
+	vd_autojson *reply = vd_worker_reply(worker, &failure);
+
+	add_nvml(reply, &failure, facts);
+}
+
+static void take_nvml(size_t node, const json_t *reply, const struct vd_error *failure, void *data)
+{
+	if (!reply && failure->kind == VD_ERR_NODE)
+		return;
+
+	struct vd_machine *machine = machine_of(data, node);
+
+	add_nvml(reply, failure, vd_ensure(machine->gpu));
 }
 
 int vd_gpu_add_nvml(struct vd_cluster *cluster, struct vd_evidence *evidence, int timeout_ms,
 		    struct vd_error *err)
 {
-	return run_errand(cluster, evidence,
-			  (struct errand){ "gpu.nvml", json_object(), timeout_ms, take_nvml }, err);
+	struct errand errand = { cluster, evidence };
+	struct vd_survey survey = { .verb = "gpu.nvml",
+				    .timeout_ms = timeout_ms,
+				    .doing = "asking the GPU driver",
+				    .take = take_nvml,
+				    .data = &errand };
+
+	return vd_cluster_survey(cluster, &survey, err);
 }
 
-static void skip(struct vd_evidence *evidence, const struct vd_machine *machine, const char *what,
-		 bool asked, const char *reason)
+static void skip(const struct errand *errand, size_t node, const char *what, const char *reason)
 {
-	vd_autofree char *step = evidence->machines.count > 1 ?
-					 vd_format("%s on %s", what, machine->name) :
-					 vd_copy(what);
+	vd_autofree char *step =
+		vd_cluster_size(errand->cluster) > 1 ?
+			vd_format("%s on %s", what, vd_cluster_name(errand->cluster, node)) :
+			vd_copy(what);
 
-	vd_evidence_skip(evidence, step, asked, "%s", reason);
+	vd_evidence_skip(errand->evidence, step, errand->asked, "%s", reason);
 }
 
-static void take_copies(struct vd_worker *worker, struct vd_machine *machine,
-			struct vd_evidence *evidence, bool asked)
+static void take_copies(size_t node, const json_t *reply, const struct vd_error *failure,
+			void *data)
 {
 	struct vd_error err = { 0 };
+	struct vd_gpu_copies *copies = parse_reply(&vd_gpu_copies_type, reply, failure, &err);
 
-	vd_gpu_copies_free(machine->gpu_copies);
-	machine->gpu_copies = reply_as(&vd_gpu_copies_type, worker, &err);
-	if (!machine->gpu_copies) {
-		skip(evidence, machine, "GPU copies", asked, err.message);
+	if (!copies) {
+		skip(data, node, "GPU copies", err.message);
 		return;
 	}
-	vd_for_each(gpu, &machine->gpu_copies->gpus) {
+
+	struct vd_machine *machine = machine_of(data, node);
+
+	vd_gpu_copies_free(machine->gpu_copies);
+	machine->gpu_copies = copies;
+	vd_for_each(gpu, &copies->gpus) {
 		vd_autofree char *what = vd_format("copies of GPU %s", vd_or(gpu->busid, "?"));
 
 		if (gpu->error)
-			skip(evidence, machine, what, asked, gpu->error);
+			skip(data, node, what, gpu->error);
 	}
-	vd_for_each(pair, &machine->gpu_copies->peers) {
+	vd_for_each(pair, &copies->peers) {
 		if (pair->error)
-			skip(evidence, machine, "copies between GPUs", asked, pair->error);
+			skip(data, node, "copies between GPUs", pair->error);
 	}
 }
 
-static void take_dcgm(struct vd_worker *worker, struct vd_machine *machine,
-		      struct vd_evidence *evidence, bool asked)
+static void take_dcgm(size_t node, const json_t *reply, const struct vd_error *failure, void *data)
 {
-	struct vd_gpu_facts *facts = vd_ensure(machine->gpu);
 	struct vd_error err = { 0 };
+	struct vd_dcgm_result *dcgm = parse_reply(&vd_dcgm_result_type, reply, failure, &err);
+
+	if (!dcgm || dcgm->error)
+		skip(data, node, "dcgmi diag", dcgm ? dcgm->error : err.message);
+	if (!dcgm)
+		return;
+
+	struct vd_machine *machine = machine_of(data, node);
+	struct vd_gpu_facts *facts = vd_ensure(machine->gpu);
 
 	vd_dcgm_result_free(facts->dcgm);
-	facts->dcgm = reply_as(&vd_dcgm_result_type, worker, &err);
-	if (!facts->dcgm || facts->dcgm->error)
-		skip(evidence, machine, "dcgmi diag", asked,
-		     facts->dcgm ? facts->dcgm->error : err.message);
+	facts->dcgm = dcgm;
+}
+
+static bool has_hung(const struct errand *errand, size_t node)
+{
+	const struct vd_machine *machine =
+		vd_machine_find(errand->evidence, vd_cluster_name(errand->cluster, node));
+
+	return machine && machine->gpu && machine->gpu->nvml == VD_NVML_HUNG;
+}
+
+/* Work would only queue up behind a driver that has hung, so such a node is left out. */
+static int run_on_nodes(struct errand *errand, const struct vd_survey *work, struct vd_error *err)
+{
+	struct vd_cluster *cluster = errand->cluster;
+	size_t count = vd_cluster_size(cluster);
+	vd_autofree struct vd_worker **workers = vd_alloc(count, sizeof(struct vd_worker *));
+
+	for (size_t node = 0; node < count; node++) {
+		if (!vd_cluster_alive(cluster, node))
+			continue;
+		if (has_hung(errand, node)) {
+			skip(errand, node, work->doing, "the driver does not answer");
+			continue;
+		}
+		workers[node] = vd_worker_new(cluster, node, NULL);
+		vd_worker_send(workers[node], work->verb, json_incref(work->request),
+			       work->timeout_ms);
+		/* The nodes of a rehearsal share their GPUs, and would halve each other's figures.
+		 */
+		if (vd_cluster_is_rehearsal(cluster))
+			vd_cluster_wait(cluster, NULL);
+	}
+	for (size_t node = 0; node < count; node++) {
+		struct vd_error failure = { 0 };
+		vd_auto(vd_worker) struct vd_worker *worker = workers[node];
+		vd_autojson *reply = worker ? vd_worker_reply(worker, &failure) : NULL;
+
+		if (worker)
+			work->take(node, reply, &failure, errand);
+	}
+	/* What runs next should find the GPUs idle. */
+	return vd_cluster_wait(cluster, err) ? -1 : vd_cluster_settle(cluster, err);
 }
 
 int vd_gpu_measure(struct vd_cluster *cluster, struct vd_evidence *evidence,
 		   const struct vd_gpu_plan *plan, const struct vd_progress *progress,
 		   struct vd_error *err)
 {
+	struct errand errand = { cluster, evidence, plan->asked };
 	struct vd_gpu_copy_options options = plan->copies;
 	int level = (int)plan->dcgm_level;
 
 	if (!options.size_bytes)
 		options.size_bytes = VD_GPU_COPY_BYTES;
-	vd_for_each(machine, &evidence->machines) {
-		if (!is_worth_asking(machine))
-			skip(evidence, machine, "GPU copies", plan->asked,
-			     "the driver does not answer");
-	}
 
-	struct errand copies = { "gpu.copies",
-				 vd_struct_to_json(&vd_gpu_copy_options_type, &options),
-				 COPIES_TIMEOUT_MS *
-					 (int)VD_MAX(1, options.size_bytes / VD_GPU_COPY_BYTES),
-				 take_copies, plan->asked };
+	vd_autojson *copies_request = vd_struct_to_json(&vd_gpu_copy_options_type, &options);
+	vd_autojson *dcgm_request = json_pack("{si}", "level", level);
+	const struct vd_survey copies = {
+		.verb = "gpu.copies",
+		.request = copies_request,
+		.timeout_ms =
+			COPIES_TIMEOUT_MS * (int)VD_MAX(1, options.size_bytes / VD_GPU_COPY_BYTES),
+		.doing = "GPU copies",
+		.take = take_copies,
+	};
+	const struct vd_survey dcgm = {
+		.verb = "gpu.dcgm",
+		.request = dcgm_request,
+		.timeout_ms = (vd_dcgm_timeout_s(level) + DCGM_MARGIN_S) * 1000,
+		.doing = "dcgmi diag",
+		.take = take_dcgm,
+	};
 
 	vd_progress(progress, "Timing GPU copies");
-	if (run_errand(cluster, evidence, copies, err))
+	if (run_on_nodes(&errand, &copies, err))
 		return -1;
 	if (!level)
 		return 0;
-
-	struct errand dcgm = { "gpu.dcgm", json_pack("{si}", "level", level),
-			       (vd_dcgm_timeout_s(level) + DCGM_MARGIN_S) * 1000, take_dcgm,
-			       plan->asked };
-
 	vd_progress(progress, "Running dcgmi diag -r %d", level);
-	return run_errand(cluster, evidence, dcgm, err);
+	return run_on_nodes(&errand, &dcgm, err);
 }

@@ -1,10 +1,12 @@
-/* A worker's side of run/gpu.h. */
+/* A worker's side of run/gpu.h and run/health.h. */
 #include "run/jobs.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "gpu/copies.h"
 #include "gpu/nvml.h"
 #include "run/collect.h"
+#include "run/health.h"
 
 /* NVML stays attached, since attaching is the slow part and `watch` asks again and again. */
 static json_t *query_nvml(void **state, const json_t *request, struct vd_error *err)
@@ -48,9 +50,23 @@ static json_t *run_dcgm(void **state, const json_t *request, struct vd_error *er
 	return vd_struct_to_json(&vd_dcgm_result_type, dcgm);
 }
 
+static json_t *look(void **state, const json_t *request, struct vd_error *err)
+{
+	vd_auto(vd_machine) struct vd_machine *machine = vd_new(struct vd_machine);
+	double seconds = json_number_value(json_object_get(request, "seconds"));
+	double began_s = vd_health_begin(machine);
+
+	(void)state;
+	(void)err;
+	vd_sleep_s(seconds);
+	vd_health_end(machine, began_s);
+	return vd_struct_to_json(&vd_machine_type, machine);
+}
+
 const struct vd_verb vd_gpu_verbs[] = {
 	{ "gpu.nvml", query_nvml },
 	{ "gpu.copies", measure_copies },
 	{ "gpu.dcgm", run_dcgm },
+	{ "health.look", look },
 	{ 0 },
 };

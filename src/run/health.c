@@ -1,0 +1,90 @@
+#include "run/health.h"
+
+#include "base/clock.h"
+#include "gpu/kernel_log.h"
+#include "run/collect.h"
+#include "run/gpu.h"
+
+/* Reading sysfs takes a fraction of a second, unless a device has stopped answering. */
+#define LOOK_MARGIN_S 20
+
+struct visit {
+	struct vd_worker *look, *nvml;
+};
+
+double vd_health_begin(struct vd_machine *machine)
+{
+	vd_collect(machine, VD_COLLECT_NODE | VD_COLLECT_PCI | VD_COLLECT_COUNTERS);
+	return vd_now_s();
+}
+
+void vd_health_end(struct vd_machine *machine, double began_s)
+{
+	const char *root = vd_collect_root();
+
+	for (size_t i = 0; machine->counters && i < machine->counters->series.count; i++) {
+		vd_set(&machine->counters->series.at[i].step, "health");
+		vd_series_sample(&machine->counters->series.at[i], root);
+	}
+	if (machine->pci)
+		vd_pci_collect_new_errors(machine->pci, root, vd_now_s() - began_s);
+	vd_collect(machine, VD_COLLECT_PORTS | VD_COLLECT_GPU);
+}
+
+static void take_visit(const struct visit *visit, const char *name,
+		       const struct vd_health_plan *plan, struct vd_evidence *evidence)
+{
+	struct vd_error err = { 0 };
+	vd_autojson *reply = vd_worker_reply(visit->look, &err);
+	vd_auto(vd_machine) struct vd_machine *seen =
+		reply ? vd_struct_parse(&vd_machine_type, reply, &err) : NULL;
+
+	/* A lost node is in the roster, and becomes a finding from there. */
+	if (!seen && err.kind == VD_ERR_NODE)
+		return;
+
+	struct vd_machine *machine = vd_machine_get(evidence, name);
+
+	if (seen) {
+		vd_struct_merge(&vd_machine_type, machine, seen);
+	} else {
+		vd_autofree char *step = vd_format("reading %s", name);
+
+		vd_evidence_skip(evidence, step, true, "%s", err.message);
+	}
+	vd_gpu_take_nvml(visit->nvml, vd_ensure(machine->gpu));
+	if (plan->max_age_s > 0)
+		vd_kernel_log_forget(machine->gpu, plan->max_age_s);
+}
+
+/* NVML has a worker of its own, so that a hung driver costs none of the other facts. */
+int vd_health_collect(struct vd_cluster *cluster, struct vd_evidence *evidence,
+		      const struct vd_health_plan *plan, struct vd_error *err)
+{
+	size_t count = vd_cluster_size(cluster);
+	vd_autofree struct visit *visits = vd_alloc(count, sizeof(*visits));
+	double look_timeout_s = plan->window_s + VD_MAX(plan->nvml_timeout_s, LOOK_MARGIN_S);
+
+	for (size_t node = 0; node < count; node++) {
+		if (!vd_cluster_alive(cluster, node))
+			continue;
+		visits[node].look = vd_worker_new(cluster, node, NULL);
+		visits[node].nvml = vd_worker_new(cluster, node, NULL);
+		vd_worker_send(visits[node].look, "health.look",
+			       json_pack("{sf}", "seconds", plan->window_s),
+			       (int)(look_timeout_s * 1000));
+		vd_gpu_ask_nvml(visits[node].nvml, (int)(plan->nvml_timeout_s * 1000));
+	}
+
+	int status = vd_cluster_wait(cluster, err);
+
+	for (size_t node = 0; node < count; node++) {
+		if (!visits[node].look)
+			continue;
+		if (!status)
+			take_visit(&visits[node], vd_cluster_name(cluster, node), plan, evidence);
+		vd_worker_free(visits[node].look);
+		vd_worker_free(visits[node].nvml);
+	}
+	return status;
+}
