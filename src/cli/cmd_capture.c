@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include "reports/fleet.h"
 #include "run/capture.h"
 #include "run/gpu.h"
 
@@ -20,7 +21,7 @@ static int run(struct vd_call *call, void *args, struct vd_error *err)
 		vd_evidence_skip(call->evidence, "capture", true, "no node gave its facts");
 	vd_cluster_free(cluster);
 
-	status = vd_finish(call, FAMILIES, NULL, err);
+	status = vd_finish(call, FAMILIES, vd_report_fleet, err);
 	if (status >= 0 && call->output)
 		vd_notice(&call->progress, "Saved in %s.", call->output);
 	else if (status >= 0 && !call->json)

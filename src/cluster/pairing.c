@@ -1,9 +1,7 @@
 #include "cluster/pairing.h"
 
-#include <stdint.h>
-#include <stdlib.h>
-
-#include "base/array.h"
+#include "base/memory.h"
+#include "base/stats.h"
 
 #define NOBODY SIZE_MAX
 /* Neighbours, then far nodes: the second round is what crosses the spine. */
@@ -23,7 +21,7 @@ struct vd_pairing {
 	bool all_pairs;
 	bool *dropped;
 	size_t *partners; /* [round][node] */
-	uint64_t random;
+	struct vd_rng rng;
 };
 
 struct vd_pairing *vd_pairing_new(size_t node_count, bool all_pairs)
@@ -44,6 +42,11 @@ void vd_pairing_free(struct vd_pairing *pairing)
 	free(pairing->dropped);
 	free(pairing->partners);
 	free(pairing);
+}
+
+bool vd_pairing_is_fixed(const struct vd_pairing *pairing)
+{
+	return pairing->all_pairs;
 }
 
 void vd_pairing_drop(struct vd_pairing *pairing, size_t node)
@@ -145,19 +148,6 @@ static void find_partner(struct vd_pairing *pairing, const struct vd_blame *blam
 		pair(pairing, suspect, partner);
 }
 
-static void shuffle(struct vd_pairing *pairing, size_t *nodes, size_t count)
-{
-	for (size_t i = count; i > 1; i--) {
-		/* Knuth's 64-bit generator, whose high bits are the good ones. */
-		pairing->random = pairing->random * 6364136223846793005U + 1442695040888963407U;
-
-		size_t k = (size_t)(pairing->random >> 33) % i, moved = nodes[i - 1];
-
-		nodes[i - 1] = nodes[k];
-		nodes[k] = moved;
-	}
-}
-
 /* Pairs the cleared nodes that no suspect needs, to see what the fabric between them does. */
 static void probe_fabric(struct vd_pairing *pairing, const struct vd_blame *blame)
 {
@@ -172,9 +162,11 @@ static void probe_fabric(struct vd_pairing *pairing, const struct vd_blame *blam
 	 */
 	size_t half = count / 2, kept = pairing->round < MIN_ROUNDS ? half : 0;
 
-	shuffle(pairing, nodes + kept, count - kept);
-	for (size_t i = 0; i < half; i++)
-		pair(pairing, nodes[i], nodes[half + i]);
+	vd_shuffle(&pairing->rng, nodes + kept, count - kept, sizeof(*nodes));
+	for (size_t i = 0; i < half; i++) {
+		if (!have_met(pairing, nodes[i], nodes[half + i]))
+			pair(pairing, nodes[i], nodes[half + i]);
+	}
 }
 
 static void pair_neighbours(struct vd_pairing *pairing)

@@ -2,6 +2,7 @@
 #ifndef VD_CLUSTER_PAIRING_H
 #define VD_CLUSTER_PAIRING_H
 
+#include "base/memory.h"
 #include "cluster/blame.h"
 
 /* Traffic from one node to another, on every rail. A pair is two edges; a ring of n is n. */
@@ -14,6 +15,10 @@ struct vd_pairing;
 /* With `all_pairs` every node meets every other: n-1 rounds, or n if n is odd. */
 struct vd_pairing *vd_pairing_new(size_t node_count, bool all_pairs);
 void vd_pairing_free(struct vd_pairing *pairing);
+VD_AUTO(vd_pairing)
+
+/* Whether its rounds do not depend on results, so that vd_pairing_next() needs none. */
+bool vd_pairing_is_fixed(const struct vd_pairing *pairing);
 
 /* Leaves a node out of all later rounds, because it is lost. */
 void vd_pairing_drop(struct vd_pairing *pairing, size_t node);

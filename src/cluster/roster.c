@@ -16,9 +16,18 @@ static const struct vd_field agent_fields[] = {
 const struct vd_type vd_agent_record_type =
 	VD_TYPE(struct vd_agent_record, agent_fields, .key = "name");
 
+static const struct vd_field install_fields[] = {
+	VD_FIELD(struct vd_nccl_install, node),
+	VD_FIELD(struct vd_nccl_install, version),
+	{ 0 },
+};
+static const struct vd_type install_type =
+	VD_TYPE(struct vd_nccl_install, install_fields, .key = "node");
+
 static const struct vd_field roster_fields[] = {
 	VD_FIELD(struct vd_roster, launcher),
 	VD_LIST(struct vd_roster, agents, vd_agent_record_type),
+	VD_LIST(struct vd_roster, nccl_versions, install_type),
 	{ 0 },
 };
 const struct vd_type vd_roster_type = VD_TYPE(struct vd_roster, roster_fields);

@@ -25,9 +25,16 @@ struct vd_agent_record {
 };
 VD_DECLARE(vd_agent_record)
 
+/* The NCCL that a worker on a node finds. */
+struct vd_nccl_install {
+	char *node;
+	char *version;
+};
+
 struct vd_roster {
 	char *launcher; /* "here", "local", "slurm", "ssh" or "exec" */
 	VD_ARRAY(struct vd_agent_record) agents;
+	VD_ARRAY(struct vd_nccl_install) nccl_versions;
 };
 VD_DECLARE(vd_roster)
 
