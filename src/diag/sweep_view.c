@@ -54,6 +54,16 @@ const struct vd_settings *vd_sweep_row_values(const struct vd_sweep_table *table
 	return &table->sweep->settings.at[row - table->rows.at].values;
 }
 
+char *vd_sweep_command(const char *name, const char *value)
+{
+	vd_autofree char *safe_name = vd_shell_quote(name);
+	vd_autofree char *safe_value = vd_shell_quote(vd_or(value, ""));
+
+	if (!value || !*value)
+		return vd_format("unset %s", safe_name);
+	return vd_format("export %s=%s", safe_name, safe_value);
+}
+
 static void fill_bandwidth(struct vd_sweep_row *row, const struct vd_sweep *sweep,
 			   const struct vd_sweep_run *const *runs, size_t count)
 {
@@ -219,9 +229,10 @@ static void find_hidden_causes(struct vd_sweep_table *table)
 	for (size_t i = 1; i < table->rows.count; i++) {
 		struct vd_sweep_row *row = &table->rows.at[i];
 
+		row->tests = cause_of_gain(table, i);
 		if (row->verdict == VD_ROW_BETTER &&
 		    row->change_percent.value > VD_SWEEP_SYMPTOM_PERCENT)
-			row->hidden_cause = cause_of_gain(table, i);
+			row->hidden_cause = row->tests;
 		if (row->hidden_cause == VD_GDR_READ_SLOW)
 			read_gain_percent = fmax(read_gain_percent, row->change_percent.value);
 	}

@@ -27,8 +27,9 @@ struct vd_sweep_row {
 	char *algorithm;
 	struct vd_sweep_used *used;
 	struct vd_sweep_counters *counters; /* the mean of a launch */
-	char *hides; /* the id of the fault that this setting's gain points to */
-	enum vd_cause_id hidden_cause;
+	enum vd_cause_id tests; /* the fault that a gain would point to */
+	enum vd_cause_id hidden_cause; /* the fault that its gain does point to ... */
+	char *hides; /* ... and that one's id */
 };
 
 struct vd_sweep_table {
@@ -55,5 +56,7 @@ struct vd_sweep_view *vd_sweep_view_new(const struct vd_evidence *evidence,
 /* The row's own variables. */
 const struct vd_settings *vd_sweep_row_values(const struct vd_sweep_table *table,
 					      const struct vd_sweep_row *row);
+/* "export NAME=VALUE", or "unset NAME" for no value, quoted for a shell. The caller frees it. */
+char *vd_sweep_command(const char *name, const char *value);
 
 #endif

@@ -1,0 +1,208 @@
+#include "nccl/bench.h"
+
+#include "gpu/memory.h"
+
+#include <sched.h>
+
+/* One untimed operation connects the ranks and lines them up; longer runs get a tenth more. */
+#define TIMED_PER_WARM_UP 10
+/* Every byte 0xff is a NaN, which equals no expected value. */
+#define POISON 0xff
+
+static const struct vd_field task_fields[] = {
+	VD_ENUM(struct vd_bench_task, collective, vd_collective_names),
+	VD_FIELD(struct vd_bench_task, sizes_bytes),
+	VD_FIELD(struct vd_bench_task, iterations),
+	{ 0 },
+};
+const struct vd_type vd_bench_task_type = VD_TYPE(struct vd_bench_task, task_fields);
+
+struct vd_bench {
+	const struct vd_cuda *cuda;
+	const struct vd_nccl *nccl;
+	int device;
+	struct vd_rank rank;
+	struct ncclComm *comm;
+	struct vd_cuda_stream *stream;
+	struct vd_cuda_event *start, *end;
+};
+
+struct operation {
+	enum vd_collective collective;
+	struct vd_collective_shape shape;
+	const float *from;
+	float *to;
+};
+
+struct vd_bench *vd_bench_join(const struct vd_cuda *cuda, const struct vd_nccl *nccl, int device,
+			       const struct vd_nccl_id *id, struct vd_rank rank, struct vd_error *err)
+{
+	vd_autofree struct vd_bench *bench = vd_new(struct vd_bench);
+
+	*bench = (struct vd_bench){ .cuda = cuda, .nccl = nccl, .device = device, .rank = rank };
+	if (vd_cuda_use(cuda, device, err))
+		return NULL;
+	bench->stream = vd_cuda_stream_new(cuda, err);
+	bench->start = bench->stream ? vd_cuda_event_new(cuda, err) : NULL;
+	bench->end = bench->start ? vd_cuda_event_new(cuda, err) : NULL;
+	if (!bench->end)
+		return NULL;
+
+	int result = nccl->abi.ncclCommInitRank(&bench->comm, (int)rank.count, *id, (int)rank.index);
+
+	return vd_nccl_check(nccl, result, "ncclCommInitRank", err) ? NULL : vd_steal(&bench);
+}
+
+static int queue_pair(const struct vd_bench *bench, const struct operation *op, size_t offset,
+		      unsigned to_rank, unsigned from_rank)
+{
+	const struct vd_nccl_abi *abi = &bench->nccl->abi;
+	int result = abi->ncclSend(op->from + offset, op->shape.part_count, VD_NCCL_FLOAT32,
+				   (int)to_rank, bench->comm, bench->stream);
+
+	return result ? result :
+			abi->ncclRecv(op->to + offset, op->shape.part_count, VD_NCCL_FLOAT32,
+				      (int)from_rank, bench->comm, bench->stream);
+}
+
+static int queue_exchange(const struct vd_bench *bench, const struct operation *op)
+{
+	struct vd_rank rank = bench->rank;
+	int result = bench->nccl->abi.ncclGroupStart();
+
+	if (result)
+		return result;
+	if (op->collective == VD_SEND_RECEIVE)
+		result = queue_pair(bench, op, 0, (rank.index + 1) % rank.count,
+				    (rank.index + rank.count - 1) % rank.count);
+	for (unsigned peer = 0; op->collective == VD_ALL_TO_ALL && peer < rank.count && !result; peer++)
+		result = queue_pair(bench, op, peer * op->shape.part_count, peer, peer);
+
+	int ended = bench->nccl->abi.ncclGroupEnd();
+
+	return result ? result : ended;
+}
+
+static int queue_one(const struct vd_bench *bench, const struct operation *op)
+{
+	const struct vd_nccl_abi *abi = &bench->nccl->abi;
+	size_t count = op->shape.part_count;
+
+	switch (op->collective) {
+	case VD_ALL_REDUCE:
+		return abi->ncclAllReduce(op->from, op->to, count, VD_NCCL_FLOAT32, VD_NCCL_SUM,
+					  bench->comm, bench->stream);
+	case VD_ALL_GATHER:
+		return abi->ncclAllGather(op->from, op->to, count, VD_NCCL_FLOAT32, bench->comm,
+					  bench->stream);
+	case VD_REDUCE_SCATTER:
+		return abi->ncclReduceScatter(op->from, op->to, count, VD_NCCL_FLOAT32, VD_NCCL_SUM,
+					      bench->comm, bench->stream);
+	case VD_BROADCAST:
+		return abi->ncclBroadcast(op->from, op->to, count, VD_NCCL_FLOAT32, 0, bench->comm,
+					  bench->stream);
+	default:
+		return queue_exchange(bench, op);
+	}
+}
+
+static int queue(const struct vd_bench *bench, const struct operation *op, int64_t times,
+		 struct vd_error *err)
+{
+	for (int64_t i = 0; i < times; i++) {
+		if (vd_nccl_check(bench->nccl, queue_one(bench, op),
+				  vd_collective_names[op->collective], err))
+			return -1;
+	}
+	return 0;
+}
+
+/* After a network error the kernel waits for ever, and only the communicator knows why. */
+static int finish(const struct vd_bench *bench, const struct operation *op, struct vd_error *err)
+{
+	for (;;) {
+		int done = vd_cuda_stream_poll(bench->cuda, bench->stream, err);
+		int trouble = VD_NCCL_SUCCESS;
+
+		if (done)
+			return done < 0 ? -1 : 0;
+		bench->nccl->abi.ncclCommGetAsyncError(bench->comm, &trouble);
+		if (trouble != VD_NCCL_IN_PROGRESS &&
+		    vd_nccl_check(bench->nccl, trouble, vd_collective_names[op->collective], err))
+			return -1;
+		sched_yield();
+	}
+}
+
+static int time_one_size(const struct vd_bench *bench, const struct operation *op,
+			 int64_t iterations, double *time_us, struct vd_error *err)
+{
+	const struct vd_cuda *cuda = bench->cuda;
+	double seconds;
+
+	if (queue(bench, op, 1 + iterations / TIMED_PER_WARM_UP, err) ||
+	    vd_cuda_memset_async(cuda, op->to, POISON, op->shape.receive_count * sizeof(float),
+				 bench->stream, err) ||
+	    finish(bench, op, err) || vd_cuda_event_record(cuda, bench->start, bench->stream, err) ||
+	    queue(bench, op, iterations, err) ||
+	    vd_cuda_event_record(cuda, bench->end, bench->stream, err) || finish(bench, op, err) ||
+	    vd_cuda_event_seconds(cuda, bench->start, bench->end, &seconds, err))
+		return -1;
+	*time_us = seconds * 1e6 / (double)iterations;
+	return 0;
+}
+
+static int run_sizes(const struct vd_bench *bench, const struct vd_bench_task *task,
+		     struct operation *op, struct vd_reals *time_us, uint64_t *wrong_count,
+		     struct vd_error *err)
+{
+	for (size_t i = 0; i < task->sizes_bytes.count; i++) {
+		uint64_t size_bytes = (uint64_t)task->sizes_bytes.at[i];
+
+		op->shape = vd_collective_shape(task->collective, size_bytes, bench->rank.count);
+		if (time_one_size(bench, op, task->iterations.at[i], vd_push(time_us), err) ||
+		    vd_pattern_check(bench->cuda, op->to, task->collective, size_bytes, bench->rank,
+				     wrong_count, err))
+			return -1;
+	}
+	return 0;
+}
+
+static bool is_sound(const struct vd_bench_task *task)
+{
+	for (size_t i = 0; i < task->sizes_bytes.count && i < task->iterations.count; i++) {
+		if (task->iterations.at[i] < 1 ||
+		    task->sizes_bytes.at[i] <= (i ? task->sizes_bytes.at[i - 1] : 0))
+			return false;
+	}
+	return task->sizes_bytes.count && task->iterations.count == task->sizes_bytes.count;
+}
+
+int vd_bench_run(struct vd_bench *bench, const struct vd_bench_task *task, struct vd_reals *time_us,
+		 uint64_t *wrong_count, struct vd_error *err)
+{
+	if (!is_sound(task))
+		return vd_fail(err, VD_ERR_INPUT, "the sizes must rise, and each needs its iterations");
+
+	struct vd_collective_shape largest = vd_collective_shape(
+		task->collective, (uint64_t)task->sizes_bytes.at[task->sizes_bytes.count - 1],
+		bench->rank.count);
+	vd_auto(vd_gpu_memory) struct vd_gpu_memory *from =
+		vd_gpu_memory_new(bench->cuda, bench->device, largest.send_count * sizeof(float), err);
+	vd_auto(vd_gpu_memory) struct vd_gpu_memory *to =
+		from ? vd_gpu_memory_new(bench->cuda, bench->device,
+					 largest.receive_count * sizeof(float), err) :
+		       NULL;
+
+	if (!to || vd_pattern_fill(bench->cuda, from->address, largest.send_count, bench->rank, err))
+		return -1;
+
+	struct operation op = { .collective = task->collective, .from = from->address, .to = to->address };
+
+	if (!run_sizes(bench, task, &op, time_us, wrong_count, err))
+		return 0;
+	/* cudaFree waits for the GPU, where a kernel may be stuck; the process's end frees them. */
+	free(vd_steal(&from));
+	free(vd_steal(&to));
+	return -1;
+}
