@@ -1,0 +1,236 @@
+#include "run/sweep_ranks.h"
+
+#include <inttypes.h>
+#include <limits.h>
+
+#define LOG_TIMEOUT_MS 10000
+
+static const char *node_of(const struct vd_ranks *ranks, size_t rank)
+{
+	return vd_cluster_name(ranks->site->cluster, ranks->site->places.at[rank].node);
+}
+
+static size_t count_of(const struct vd_ranks *ranks)
+{
+	return ranks->workers ? ranks->site->places.count : 0;
+}
+
+static json_t *request_for(const struct vd_ranks *ranks, size_t rank, const char *id)
+{
+	const struct vd_sweep_site *site = ranks->site;
+	unsigned device = site->places.at[rank].device;
+	const struct vd_rank_request request = {
+		.nccl_path = (char *)site->limits->nccl_path,
+		.cuda_path = (char *)site->limits->cuda_path,
+		.id = (char *)id,
+		.rank = (unsigned)rank,
+		.rank_count = (unsigned)site->places.count,
+		.device = device,
+		.reads_counters = vd_cluster_is_rehearsal(site->cluster) ? !rank : !device,
+	};
+
+	return vd_struct_to_json(&vd_rank_request_type, &request);
+}
+
+void vd_ranks_start(struct vd_ranks *ranks, const struct vd_sweep_site *site,
+		    const struct vd_settings *setting, int timeout_ms)
+{
+	vd_autosettings struct vd_settings env = { 0 };
+
+	*ranks = (struct vd_ranks){ .site = site };
+	ranks->workers = vd_alloc(site->places.count, sizeof(*ranks->workers));
+	vd_settings_update(&env, &site->env);
+	vd_for_each(value, setting)
+		vd_settings_set(&env, value->name, *value->value ? value->value : NULL, NULL);
+	for (size_t rank = 0; rank < site->places.count; rank++) {
+		/* NCCL refuses two ranks on one GPU unless it takes them for two machines. */
+		if (vd_cluster_is_rehearsal(site->cluster))
+			vd_settings_set(&env, "NCCL_HOSTID", node_of(ranks, rank), NULL);
+		ranks->workers[rank] = vd_worker_new(site->cluster, site->places.at[rank].node, &env);
+	}
+	vd_worker_send(ranks->workers[0], "nccl.id", request_for(ranks, 0, NULL), timeout_ms);
+}
+
+void vd_ranks_join(struct vd_ranks *ranks, int timeout_ms)
+{
+	vd_autojson *reply = vd_worker_reply(ranks->workers[0], &ranks->failure);
+	const char *id = json_string_value(json_object_get(reply, "id"));
+
+	if (!reply)
+		ranks->failed_node = vd_copy(node_of(ranks, 0));
+	for (size_t rank = 0; reply && rank < count_of(ranks); rank++)
+		vd_worker_send(ranks->workers[rank], "nccl.join", request_for(ranks, rank, id), timeout_ms);
+}
+
+/* When one rank is stuck all are, so a deadline names no node. */
+static int wait_for_all(struct vd_ranks *ranks)
+{
+	if (ranks->failure.kind)
+		return -1;
+	if (!vd_workers_wait(ranks->workers, count_of(ranks), &ranks->failure))
+		return 0;
+	for (size_t rank = 0; ranks->failure.kind == VD_ERR_CRASH && rank < count_of(ranks); rank++) {
+		if (!ranks->failed_node && !vd_worker_alive(ranks->workers[rank]))
+			ranks->failed_node = vd_copy(node_of(ranks, rank));
+	}
+	return -1;
+}
+
+int vd_ranks_wait(struct vd_ranks *ranks)
+{
+	if (wait_for_all(ranks))
+		return -1;
+	for (size_t rank = 0; rank < count_of(ranks); rank++)
+		json_decref(vd_worker_reply(ranks->workers[rank], NULL));
+	return 0;
+}
+
+static void add_counters(struct vd_sweep_run *run, const struct vd_counter_facts *counters)
+{
+	vd_autogrowths struct vd_growths growths = { 0 };
+
+	vd_counters_growth(counters, &growths);
+	vd_for_each(growth, &growths) {
+		const struct vd_totals *totals = &growth->totals;
+		const struct vd_sweep_counters parts[] = {
+			{ .congestion_notices = totals->cnp_handled, .losses = totals->resends },
+			/* A VF lists the port's counters and leaves them at 0. */
+			{ .pauses_sent = totals->tx_pause_frames,
+			  .pauses_received = totals->rx_pause_frames,
+			  .losses = totals->discards,
+			  .pcie_stalls = totals->pci_stall_seconds },
+			{ .pcie_stalls = totals->pci_overflows },
+		};
+
+		for (size_t i = 0; i < (vd_growth_sees_port(growth) ? VD_COUNT(parts) : 1); i++)
+			vd_sweep_counters_add(vd_ensure(run->counters), &parts[i]);
+	}
+}
+
+static unsigned times_within(uint64_t room_bytes, uint64_t each_bytes)
+{
+	return (unsigned)VD_MIN(each_bytes ? room_bytes / each_bytes : UINT_MAX, UINT_MAX);
+}
+
+/* Half of what is free is left alone: another setting may need more than this one did. */
+static void narrow_room(struct vd_sweep_room *room, const struct vd_sweep_site *site,
+			const struct vd_bench_task *task, const struct vd_rank_result *result)
+{
+	uint64_t buffer_bytes = 2 * (uint64_t)task->sizes_bytes.at[task->sizes_bytes.count - 1];
+	uint64_t spare_bytes = result->gpu_free_bytes - VD_MIN(result->gpu_free_bytes, buffer_bytes);
+	unsigned on_gpu = times_within(spare_bytes / 2, result->gpu_used_bytes);
+	unsigned on_host = times_within(result->host_free_bytes / 2,
+					result->host_used_bytes * site->ranks_per_machine);
+
+	room->gpu_free_bytes = VD_MIN(room->gpu_free_bytes, result->gpu_free_bytes);
+	room->launches = VD_MIN(room->launches, VD_MIN(on_gpu, on_host));
+}
+
+static void add_result(const struct vd_ranks *ranks, size_t rank, const struct vd_rank_result *result,
+		       bool keep_counters, struct vd_sweep_run *run)
+{
+	for (size_t size = 0; size < run->time_us.count; size++)
+		run->time_us.at[size] += result->time_us.at[size] / (double)count_of(ranks);
+	if (result->wrong_values)
+		vd_strings_add_once(&run->nodes, node_of(ranks, rank));
+	if (result->used)
+		vd_sweep_used_add(vd_ensure(run->used), result->used);
+	add_counters(run, result->counters);
+	if (keep_counters && result->counters && result->counters->series.count) {
+		struct vd_machine *machine = vd_machine_get(ranks->site->evidence, node_of(ranks, rank));
+
+		vd_struct_merge(&vd_counter_facts_type, vd_ensure(machine->counters), result->counters);
+	}
+}
+
+static void reset_run(struct vd_sweep_run *run, const struct vd_bench_task *task)
+{
+	const struct vd_sweep_run fresh = { run->setting, run->round, VD_RUN_MEASURED };
+
+	vd_struct_clear(&vd_sweep_run_type, run);
+	*run = fresh;
+	vd_for_each(iterations, &task->iterations) {
+		*vd_push(&run->iterations) = *iterations;
+		vd_push(&run->time_us);
+	}
+}
+
+int vd_ranks_measure(struct vd_ranks *ranks, const struct vd_bench_task *task, int timeout_ms,
+		     bool keep_counters, struct vd_sweep_run *run, struct vd_sweep_room *room)
+{
+	uint64_t wrong_values = 0;
+
+	for (size_t rank = 0; !ranks->failure.kind && rank < count_of(ranks); rank++)
+		vd_worker_send(ranks->workers[rank], "nccl.measure",
+			       vd_struct_to_json(&vd_bench_task_type, task), timeout_ms);
+	if (wait_for_all(ranks))
+		return -1;
+	reset_run(run, task);
+	*room = (struct vd_sweep_room){ UINT64_MAX, UINT_MAX };
+	for (size_t rank = 0; rank < count_of(ranks); rank++) {
+		vd_autojson *reply = vd_worker_reply(ranks->workers[rank], &ranks->failure);
+		vd_auto(vd_rank_result) struct vd_rank_result *result =
+			reply ? vd_struct_parse(&vd_rank_result_type, reply, &ranks->failure) : NULL;
+
+		if (!result)
+			return -1;
+		if (result->time_us.count != run->time_us.count)
+			return vd_fail(&ranks->failure, VD_ERR_SYSTEM, "rank %zu timed other sizes", rank);
+		add_result(ranks, rank, result, keep_counters, run);
+		narrow_room(room, ranks->site, task, result);
+		wrong_values += result->wrong_values;
+	}
+	if (wrong_values) {
+		run->outcome = VD_RUN_WRONG_VALUES;
+		run->detail = vd_format("%" PRIu64 " wrong value%s", wrong_values, vd_plural(wrong_values));
+	}
+	return 0;
+}
+
+static bool can_answer(const struct vd_worker *worker)
+{
+	return vd_worker_alive(worker) && !vd_worker_pending(worker);
+}
+
+void vd_ranks_keep_log(struct vd_ranks *ranks, const struct vd_sweep *sweep)
+{
+	struct vd_evidence *evidence = ranks->site->evidence;
+	vd_autofree bool *asked = vd_alloc(count_of(ranks) + 1, sizeof(*asked));
+	vd_autofree char *tie = vd_format("sweep %zu", evidence->sweeps.count);
+	vd_autojobs struct vd_nccl_jobs jobs = { 0 };
+
+	for (size_t rank = 0; rank < count_of(ranks); rank++) {
+		asked[rank] = can_answer(ranks->workers[rank]);
+		if (asked[rank])
+			vd_worker_send(ranks->workers[rank], "nccl.log", NULL, LOG_TIMEOUT_MS);
+	}
+	for (size_t rank = 0; rank < count_of(ranks); rank++) {
+		vd_autojson *reply = asked[rank] ? vd_worker_reply(ranks->workers[rank], NULL) : NULL;
+		vd_auto(vd_nccl_job) struct vd_nccl_job *job =
+			reply ? vd_struct_parse(&vd_nccl_job_type, reply, NULL) : NULL;
+
+		if (!job)
+			continue;
+		/* The cluster's names are the ones that the rest of the evidence has. */
+		vd_for_each(host, &job->hosts)
+			vd_set(&host->name, node_of(ranks, rank));
+		vd_for_each(event, &job->events)
+			vd_set(&event->host, node_of(ranks, rank));
+		vd_set(&job->comm_id, tie);
+		vd_nccl_jobs_add(&jobs, job);
+	}
+	vd_for_each(job, &jobs) {
+		job->ranks = vd_int(sweep->ranks);
+		job->nodes = vd_int(sweep->nodes.count);
+		vd_set(&job->file, "the baseline's log");
+		vd_struct_copy(&vd_nccl_job_type, vd_push(&evidence->nccl_jobs), job);
+	}
+}
+
+void vd_ranks_stop(struct vd_ranks *ranks)
+{
+	for (size_t rank = 0; rank < count_of(ranks); rank++)
+		vd_worker_free(ranks->workers[rank]);
+	free(vd_steal(&ranks->workers));
+	free(vd_steal(&ranks->failed_node));
+}
