@@ -1,4 +1,284 @@
-/* PLACEHOLDER */
 #include "cli/command.h"
 
-const struct vd_command vd_nccl_sweep_command = { .name = "nccl-sweep", .hidden = true };
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "reports/fleet.h"
+#include "reports/sweep.h"
+#include "run/capture.h"
+#include "run/sweep.h"
+
+#include <time.h>
+
+#define STEP "NCCL sweep"
+#define MAX_SIZE_BYTES (64 * VD_GIB)
+
+struct sweep_args {
+	struct vd_strings vary;
+	bool grid, baseline_only;
+	unsigned collective;
+	uint64_t min_bytes, max_bytes;
+	unsigned factor;
+	struct vd_int iterations, repeats, seed;
+	double budget_s, timeout_s;
+	unsigned overlap;
+	const char *resume, *conf, *nccl_path, *cuda_path;
+};
+
+static const struct sweep_args defaults = { .factor = 2, .budget_s = 600 };
+
+static const struct vd_option options[] = {
+	VD_EACH("vary", "NAME=A,B", struct sweep_args, vary,
+		"try these values of a variable, in place of the default settings; an empty value "
+		"unsets it, and \\, is a comma within one"),
+	VD_FLAG("grid", struct sweep_args, grid, "try every combination of the values"),
+	VD_FLAG("baseline-only", struct sweep_args, baseline_only,
+		"vary nothing: measure the environment as it is"),
+	VD_CHOICE("collective", "NAME", struct sweep_args, collective, vd_collective_names,
+		  "what to time (default all-reduce)"),
+	VD_SIZE("minbytes", "SIZE", struct sweep_args, min_bytes, 4, MAX_SIZE_BYTES,
+		"the size, or the smallest of a range (default 1G, or 32M on a slow link)",
+		.letter = 'b'),
+	VD_SIZE("maxbytes", "SIZE", struct sweep_args, max_bytes, 4, MAX_SIZE_BYTES,
+		"the largest size of a range", .letter = 'e'),
+	VD_UINT("stepfactor", "N", struct sweep_args, factor, 2, 1 << 20,
+		"the factor from one size to the next (default 2)", .letter = 'f'),
+	VD_MAYBE_INT("iters", "N", struct sweep_args, iterations, 1, 1000000,
+		     "operations to time at each size (default: a quarter of a second's worth)"),
+	VD_MAYBE_INT("repeats", "N", struct sweep_args, repeats, 1, VD_SWEEP_MAX_REPEATS,
+		     "the most launches of one setting (default 15; 3 with --baseline-only)"),
+	VD_REAL("budget", "S", struct sweep_args, budget_s, 1, 604800,
+		"end within this many seconds (default 600)"),
+	VD_REAL("timeout", "S", struct sweep_args, timeout_s, 0.1, 86400,
+		"call a launch hung after this many seconds (default: from the baseline's pace)"),
+	VD_UINT("overlap", "N", struct sweep_args, overlap, 1, 64,
+		"let at most this many launches start up together (default: as many as fit)"),
+	VD_MAYBE_INT("seed", "N", struct sweep_args, seed, 0, UINT32_MAX, "fix the shuffled order"),
+	VD_STRING("resume", "FILE", struct sweep_args, resume,
+		  "continue a saved sweep on the same nodes, and update the file unless -o is given"),
+	VD_STRING("conf", "FILE", struct sweep_args, conf,
+		  "write the settings worth keeping as an nccl.conf"),
+	VD_STRING("nccl", "PATH", struct sweep_args, nccl_path, "libnccl, or its folder, on the nodes"),
+	VD_STRING("cudart", "PATH", struct sweep_args, cuda_path,
+		  "the CUDA runtime, or its folder, on the nodes"),
+	{ 0 },
+};
+
+static void add_default_settings(struct vd_sweep *sweep, const struct vd_call *call)
+{
+	vd_auto(vd_node_facts) struct vd_node_facts *here = vd_node_collect(vd_collect_root(), NULL);
+
+	vd_settings_update(&vd_ensure(here)->settings, &call->env);
+	vd_sweep_add_defaults(sweep, &here->settings, false);
+}
+
+static int plan(struct vd_call *call, const struct sweep_args *args, struct vd_error *err)
+{
+	struct vd_sweep *sweep = vd_push(&call->evidence->sweeps);
+	int64_t repeats = args->baseline_only ? VD_SWEEP_BASELINE_REPEATS : VD_SWEEP_DEFAULT_REPEATS;
+
+	if (args->baseline_only && (args->vary.count || args->grid))
+		return vd_fail(err, VD_ERR_USAGE, "--baseline-only cannot go with --vary or --grid");
+	vd_sweep_init(sweep, (unsigned)(args->repeats.known ? args->repeats.value : repeats),
+		      args->seed.known ? (uint64_t)args->seed.value :
+					 (uint64_t)(vd_wall_s() * 1e3) % UINT32_MAX);
+	sweep->collective = args->collective;
+	sweep->iterations = args->iterations;
+	if ((args->min_bytes || args->max_bytes) &&
+	    vd_sweep_set_sizes(sweep, args->min_bytes ? args->min_bytes : args->max_bytes,
+			       args->max_bytes ? args->max_bytes : args->min_bytes, args->factor, err))
+		return vd_context(err, "-b is above -e");
+	if (args->vary.count || args->grid)
+		return vd_sweep_add_varied(sweep, &args->vary, args->grid, err);
+	if (!args->baseline_only)
+		add_default_settings(sweep, call);
+	return 0;
+}
+
+static struct vd_evidence *read_saved(const char *path, struct vd_error *err)
+{
+	vd_autofree char *text = vd_file_read(path, VD_TEXT_MAX_BYTES, err);
+	json_error_t problem;
+
+	if (!text)
+		return NULL;
+
+	vd_autojson *json = json_loads(text, 0, &problem);
+	struct vd_evidence *saved = json ? vd_result_evidence(json, err) : NULL;
+
+	if (!json)
+		vd_error_set(err, VD_ERR_INPUT, "%s:%d: not a saved result: %s", path, problem.line,
+			     problem.text);
+	else if (!saved)
+		vd_error_prefix(err, "%s", path);
+	return saved;
+}
+
+static int resume(struct vd_call *call, const struct sweep_args *args, struct vd_error *err)
+{
+	if (args->vary.count || args->grid || args->baseline_only || args->collective ||
+	    args->min_bytes || args->max_bytes || args->iterations.known || args->repeats.known ||
+	    args->seed.known)
+		return vd_fail(err, VD_ERR_USAGE,
+			       "--resume takes the settings, sizes and repeats from its file");
+
+	vd_auto(vd_evidence) struct vd_evidence *saved = read_saved(args->resume, err);
+
+	if (!saved)
+		return -1;
+	if (!saved->sweeps.count)
+		return vd_fail(err, VD_ERR_INPUT, "%s holds no sweep", args->resume);
+	if (vd_sweep_check_plan(&saved->sweeps.at[saved->sweeps.count - 1], err))
+		return vd_context(err, "%s", args->resume);
+	/* These tell how the earlier run ended, and this one will have its own. */
+	vd_roster_free(vd_steal(&saved->roster));
+	for (size_t i = saved->skipped.count; i-- > 0;) {
+		if (vd_same(saved->skipped.at[i].step, STEP)) {
+			vd_struct_clear(&vd_skipped_type, &saved->skipped.at[i]);
+			vd_remove(&saved->skipped, i);
+		}
+	}
+	vd_struct_merge(&vd_evidence_type, call->evidence, saved);
+	if (call->output)
+		return 0;
+	call->output = args->resume;
+	return vd_file_check_writable(args->resume, err);
+}
+
+static int show_plan(struct vd_call *call, const struct vd_sweep *sweep, double budget_s,
+		     struct vd_error *err)
+{
+	struct vd_sweep_estimate estimate = vd_sweep_estimate(sweep, budget_s);
+	struct vd_term term = vd_term_on(stdout);
+	int status = 0;
+
+	if (!call->json) {
+		vd_report_sweep_plan(&term, sweep, &estimate);
+		vd_term_blank(&term);
+	}
+	vd_cluster_free(vd_launch_nodes(call, 0, &status, err));
+	return status;
+}
+
+static void report(struct vd_term *term, const struct vd_result *result)
+{
+	vd_report_fleet(term, result);
+	vd_report_sweep(term, result);
+}
+
+static int write_conf(const char *path, const struct vd_result *result, struct vd_error *err)
+{
+	const struct vd_sweep_view *view = result->views.sweep;
+	vd_autofree char *text = vd_report_sweep_conf(&view->sweeps.at[view->sweeps.count - 1]);
+
+	return vd_file_write(path, text, strlen(text), err);
+}
+
+/* An unfinished sweep is saved even without -o: its launches cost minutes of a whole cluster. */
+static void keep_unfinished(struct vd_call *call, const struct vd_sweep *sweep, char *name, size_t size)
+{
+	time_t now = time(NULL);
+	struct tm local;
+
+	if (sweep->end == VD_SWEEP_FINISHED || !sweep->runs.count)
+		return;
+	strftime(name, size, "nccl-sweep-%Y%m%d-%H%M%S.json", localtime_r(&now, &local));
+	if (!call->output && !call->json && !vd_file_check_writable(name, NULL))
+		call->output = name;
+	if (!vd_ends(call->output, ".json") || call->redact)
+		return;
+
+	vd_autofree char *quoted = vd_shell_quote(call->output);
+
+	vd_notice(&call->progress, "To go on, run with the same nodes and --resume %s", quoted);
+}
+
+static void note_gaps(struct vd_evidence *evidence, const struct vd_sweep *sweep)
+{
+	vd_autojudgements struct vd_judgements all = { 0 };
+
+	vd_sweep_judge(sweep, &all);
+	vd_for_each(skipped, &evidence->skipped)
+		skipped->asked |= vd_starts(skipped->step, "NCCL on ");
+	if (sweep->end == VD_SWEEP_INTERRUPTED || sweep->end == VD_SWEEP_NODE_LOST)
+		vd_evidence_skip(evidence, STEP, true, "%s after %zu launches",
+				 sweep->end == VD_SWEEP_INTERRUPTED ? "interrupted" : "a node was lost",
+				 sweep->runs.count);
+	else if (all.at->verdict != VD_ROW_BASELINE && all.at->verdict != VD_ROW_WRONG_VALUES)
+		vd_evidence_skip(evidence, STEP, true, "the baseline gave no result: %s",
+				 vd_or(all.at->reason, "the budget is too small for one launch"));
+}
+
+static int finish(struct vd_call *call, const char *conf, struct vd_error *err)
+{
+	unsigned families = VD_RULES_SWEEP | VD_RULES_NCCL | VD_RULES_COUNTERS | VD_RULES_FLEET;
+	int status = vd_finish(call, families, report, err);
+
+	if (status < 0 || !conf)
+		return status;
+
+	vd_auto(vd_result) struct vd_result *result = vd_diagnose(call->evidence, 0);
+
+	call->json = false;
+	return write_conf(conf, result, err) ? -1 : status;
+}
+
+static int run(struct vd_call *call, void *data, struct vd_error *err)
+{
+	const struct sweep_args *args = data;
+	const struct vd_sweep_limits limits = { .budget_s = args->budget_s,
+						.timeout_s = args->timeout_s,
+						.overlap = args->overlap,
+						.nccl_path = args->nccl_path,
+						.cuda_path = args->cuda_path };
+	struct vd_evidence *evidence = call->evidence;
+	char saved_as[64];
+	int status = 0;
+
+	if ((args->conf && vd_file_check_writable(args->conf, err)) ||
+	    (args->resume ? resume(call, args, err) : plan(call, args, err)))
+		return -1;
+
+	struct vd_sweep *sweep = &evidence->sweeps.at[evidence->sweeps.count - 1];
+
+	if (call->nodes.dry_run)
+		return show_plan(call, sweep, args->budget_s, err);
+
+	vd_auto(vd_cluster) struct vd_cluster *cluster =
+		vd_launch_nodes(call, VD_USES_PORTS | VD_USES_GPUS, &status, err);
+
+	if (!cluster)
+		return status;
+	if (vd_capture(cluster, evidence, VD_COLLECT_NODE | VD_COLLECT_PORTS, err) ||
+	    vd_sweep_run(cluster, evidence, sweep, &limits, &call->progress, err))
+		return -1;
+	vd_cluster_free(vd_steal(&cluster));
+	note_gaps(evidence, sweep);
+	keep_unfinished(call, sweep, saved_as, sizeof(saved_as));
+	status = finish(call, args->conf, err);
+	call->output = NULL;
+	return status;
+}
+
+const struct vd_command vd_nccl_sweep_command = {
+	.name = "nccl-sweep",
+	.usage = "-N n [--vary NAME=A,B]... [options]\n-N n --resume FILE",
+	.summary = "NCCL bandwidth under each setting, and which gains are real",
+	.description =
+		"Runs a collective on every GPU of the nodes, with your own NCCL, and takes your "
+		"environment as the baseline. Each setting is launched afresh several times, in shuffled "
+		"order, until it is shown to be better, worse or no different. NCCL's log tells whether "
+		"it took effect. By default it varies NCCL_NET_GDR_READ, NCCL_NET_GDR_LEVEL, "
+		"NCCL_IB_QPS_PER_CONNECTION with NCCL_IB_SPLIT_DATA_ON_QPS, and NCCL_ALGO, one at a "
+		"time, and then tries the winners together. Ctrl-C keeps what was measured.",
+	.examples = "vmdiag nccl-sweep -N3\n"
+		    "vmdiag nccl-sweep --hosts gpu[1-4] --vary NCCL_CROSS_NIC=0,1 -o sweep.json\n"
+		    "vmdiag nccl-sweep -N2 --baseline-only --collective all-gather -b 1M -e 1G\n"
+		    "vmdiag nccl-sweep -N3 --local --dry-run",
+	.options = options,
+	.args_bytes = sizeof(struct sweep_args),
+	.defaults = &defaults,
+	.takes = VD_TAKES_ENV | VD_TAKES_LINK_RATE | VD_TAKES_LAUNCH | VD_TAKES_BASELINE,
+	.run = run,
+};

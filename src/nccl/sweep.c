@@ -81,6 +81,15 @@ static const struct vd_field sweep_fields[] = {
 };
 const struct vd_type vd_sweep_type = VD_TYPE(struct vd_sweep, sweep_fields);
 
+static const struct vd_field estimate_fields[] = {
+	VD_FIELD(struct vd_sweep_estimate, likely_launches),
+	VD_FIELD(struct vd_sweep_estimate, most_launches),
+	VD_FIELD(struct vd_sweep_estimate, launch_s),
+	VD_FIELD(struct vd_sweep_estimate, budget_s),
+	{ 0 },
+};
+const struct vd_type vd_sweep_estimate_type = VD_TYPE(struct vd_sweep_estimate, estimate_fields);
+
 char *vd_sweep_setting_label(const struct vd_sweep_setting *setting)
 {
 	vd_autostrings struct vd_strings pairs = { 0 };

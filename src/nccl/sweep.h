@@ -99,6 +99,14 @@ struct vd_sweep {
 };
 VD_DECLARE(vd_sweep)
 
+/* The launches that are left: if each setting is decided at its next look, and if none is. */
+struct vd_sweep_estimate {
+	unsigned likely_launches, most_launches;
+	double launch_s;
+	double budget_s;
+};
+extern const struct vd_type vd_sweep_estimate_type;
+
 /* "NCCL_A=1 NCCL_B=2", or "baseline". The caller frees it. */
 char *vd_sweep_setting_label(const struct vd_sweep_setting *setting);
 /* A variable's value under a setting, which falls back on the baseline's. NULL if it is unset. */

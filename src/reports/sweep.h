@@ -8,15 +8,11 @@
 /* Prints nothing if the evidence has no sweep. */
 void vd_report_sweep(struct vd_term *term, const struct vd_result *result);
 
-/* What --dry-run says of a sweep's length. */
-struct vd_sweep_estimate {
-	size_t likely_launches, most_launches;
-	double likely_s, most_s;
-	double budget_s;
-};
-VD_DECLARE(vd_sweep_estimate)
-
+/* For --dry-run. */
 void vd_report_sweep_plan(struct vd_term *term, const struct vd_sweep *sweep,
 			  const struct vd_sweep_estimate *estimate);
+
+/* The settings worth keeping, as the text of an nccl.conf. The caller frees it. */
+char *vd_report_sweep_conf(const struct vd_sweep_table *table);
 
 #endif

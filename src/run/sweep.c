@@ -37,6 +37,9 @@
 #define MAX_PROCESSES 48
 #define MAX_OVERLAP 16
 
+/* For a plan that has not run. Nodes of eight GPUs start more slowly than one GPU does. */
+#define GUESSED_OVERHEAD_S 1.75
+
 struct runner {
 	struct vd_sweep *sweep;
 	struct vd_sweep_site site;
@@ -54,9 +57,8 @@ struct wait {
 	bool cut_by_budget;
 };
 
-static struct wait wait_of(const struct runner *runner, double usual_s)
+static struct wait wait_of(const struct runner *runner, double wanted_s)
 {
-	double wanted_s = runner->site.limits->timeout_s > 0 ? runner->site.limits->timeout_s : usual_s;
 	double left_s = runner->deadline_s - vd_now_s();
 
 	return (struct wait){ fmax(fmin(wanted_s, left_s), 0.001), left_s < wanted_s };
@@ -69,13 +71,15 @@ static int ms_of(struct wait wait)
 
 static struct wait start_wait(const struct runner *runner, size_t batch_size)
 {
-	if (!runner->start_s)
-		return wait_of(runner, FIRST_START_S);
-	return wait_of(runner, fmax(LEAST_START_S, runner->start_s * (PATIENCE + (double)batch_size)));
+	double usual_s = runner->start_s ? runner->start_s * (PATIENCE + (double)batch_size) : FIRST_START_S;
+
+	return wait_of(runner, fmax(fmax(usual_s, LEAST_START_S), runner->site.limits->timeout_s));
 }
 
 static struct wait measure_wait(const struct runner *runner)
 {
+	if (runner->site.limits->timeout_s > 0)
+		return wait_of(runner, runner->site.limits->timeout_s);
 	if (!runner->measure_s)
 		return wait_of(runner, FIRST_MEASURE_S);
 	return wait_of(runner, fmax(LEAST_MEASURE_S, PATIENCE * runner->measure_s));
@@ -363,7 +367,7 @@ static size_t batch_size(const struct runner *runner, size_t waiting)
 	if (!runner->measure_s)
 		return left_s > 0;
 
-	/* As if start-up did not overlap at all, but for a half that is known to. */
+	/* About half of a start-up is spent in the GPU's driver, which serves one at a time. */
 	double affordable = floor((left_s - runner->start_s / 2) / (runner->start_s / 2 + runner->measure_s));
 	size_t most = runner->on_trial ? 1 : runner->overlap;
 
@@ -428,4 +432,19 @@ int vd_sweep_run(struct vd_cluster *cluster, struct vd_evidence *evidence, struc
 	}
 	vd_sweep_site_clear(&runner.site);
 	return failed ? vd_fail(err, why.kind, "%s", why.message) : 0;
+}
+
+struct vd_sweep_estimate vd_sweep_estimate(const struct vd_sweep *sweep, double budget_s)
+{
+	struct vd_sweep_estimate estimate = { .budget_s = budget_s };
+	double each_s = sweep->runs.count && sweep->elapsed_s > 0 ?
+				sweep->elapsed_s / (double)sweep->runs.count :
+				GUESSED_OVERHEAD_S + fmax(TIMED_S, LEAST_TIMED_S * (double)sweep->sizes_bytes.count);
+	size_t likely, most;
+
+	vd_sweep_launches_left(sweep, &likely, &most);
+	estimate.likely_launches = (unsigned)likely;
+	estimate.most_launches = (unsigned)most;
+	estimate.launch_s = each_s;
+	return estimate;
 }

@@ -222,6 +222,36 @@ int vd_sweep_add_varied(struct vd_sweep *sweep, const struct vd_strings *specs, 
 	return 0;
 }
 
+static bool is_sound_setting(const struct vd_sweep_setting *setting)
+{
+	vd_for_each(value, &setting->values) {
+		vd_autosettings struct vd_settings parsed = { 0 };
+		vd_autofree char *pair = vd_format("%s=", vd_or(value->name, ""));
+
+		if (!value->value || vd_settings_parse(&parsed, pair, NULL, NULL) ||
+		    !vd_same(parsed.at->name, value->name))
+			return false;
+	}
+	return setting->rounds_before <= VD_SWEEP_MAX_REPEATS;
+}
+
+int vd_sweep_check_plan(const struct vd_sweep *sweep, struct vd_error *err)
+{
+	const struct vd_ints *sizes = &sweep->sizes_bytes;
+	bool sound = sweep->settings.count && sweep->settings.count <= VD_SWEEP_MAX_SETTINGS &&
+		     !sweep->settings.at->values.count && sweep->repeats &&
+		     sweep->repeats <= VD_SWEEP_MAX_REPEATS && sizes->count <= VD_SWEEP_MAX_SIZES &&
+		     (!sweep->iterations.known || sweep->iterations.value > 0);
+
+	for (size_t i = 0; i < sizes->count; i++)
+		sound &= sizes->at[i] > (i ? sizes->at[i - 1] : 0);
+	vd_for_each(setting, &sweep->settings)
+		sound &= is_sound_setting(setting);
+	vd_for_each(run, &sweep->runs)
+		sound &= run->setting < sweep->settings.count && run->round <= 2 * VD_SWEEP_MAX_REPEATS;
+	return sound ? 0 : vd_fail(err, VD_ERR_INPUT, "the sweep's settings, sizes or runs are damaged");
+}
+
 /* Once all of GPUDirect is off its reads are too, so the pair would only repeat the one. */
 static bool clashes(const struct vd_sweep_setting *chosen, const struct vd_sweep_setting *other,
 		    const struct vd_judgement *judgement)

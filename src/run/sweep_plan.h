@@ -5,6 +5,7 @@
 #include "diag/sweep_judge.h"
 
 #define VD_SWEEP_DEFAULT_REPEATS 15
+#define VD_SWEEP_BASELINE_REPEATS 3 /* when there is nothing to compare */
 
 /* Makes a zeroed sweep an all-reduce of the baseline alone, which is launched `repeats` times. */
 void vd_sweep_init(struct vd_sweep *sweep, unsigned repeats, uint64_t seed);
@@ -23,6 +24,9 @@ void vd_sweep_add_defaults(struct vd_sweep *sweep, const struct vd_settings *bas
  */
 int vd_sweep_add_varied(struct vd_sweep *sweep, const struct vd_strings *specs, bool grid,
 			struct vd_error *err);
+
+/* Whether a sweep that was read from a file is one that can be continued. */
+int vd_sweep_check_plan(const struct vd_sweep *sweep, struct vd_error *err);
 
 struct vd_sweep_launch {
 	unsigned setting;

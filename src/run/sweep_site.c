@@ -1,26 +1,11 @@
 /* Where a sweep runs: the nodes' GPUs, their NCCL, and the environment that is the baseline. */
 #include "run/sweep_ranks.h"
 
-#include <unistd.h>
-
 /* More than any machine has, so that a wrong reply cannot start thousands of processes. */
 #define MAX_GPUS_PER_NODE 64
 
-/* srun carries the environment to the nodes, but ssh and kubectl do not. */
-static void inherit_settings(struct vd_settings *env)
-{
-	for (char **pair = environ; *pair; pair++) {
-		bool for_nccl = vd_starts(*pair, "NCCL_") || vd_starts(*pair, "UCX_") ||
-				vd_starts(*pair, "FI_") || vd_starts(*pair, "OFI_NCCL_");
-
-		if (for_nccl && !vd_starts(*pair, "NCCL_HOSTID="))
-			vd_settings_parse(env, *pair, NULL, NULL);
-	}
-}
-
 static void choose_environment(struct vd_sweep_site *site)
 {
-	inherit_settings(&site->env);
 	if (vd_cluster_is_rehearsal(site->cluster))
 		vd_settings_set(&site->env, "NCCL_SOCKET_IFNAME", "lo", "--local");
 	vd_settings_update(&site->env, &site->evidence->settings);

@@ -1,0 +1,438 @@
+#include "reports/sweep.h"
+
+#include "base/units.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* Of the table by size, beside the baseline's. */
+#define MOST_SIZE_COLUMNS 7
+
+static char *sizes_text(const struct vd_sweep *sweep)
+{
+	const struct vd_ints *sizes = &sweep->sizes_bytes;
+
+	if (!sizes->count)
+		return vd_copy("1 GiB (32 MiB on a slow link)");
+	if (sizes->count == 1)
+		return vd_copy(vd_size_text((uint64_t)sizes->at[0]).text);
+	return vd_format("%s to %s", vd_size_text((uint64_t)sizes->at[0]).text,
+			 vd_size_text((uint64_t)sizes->at[sizes->count - 1]).text);
+}
+
+static struct vd_short_text duration_text(double seconds)
+{
+	struct vd_short_text text;
+
+	if (seconds < 100)
+		snprintf(text.text, sizeof(text.text), "%.0f s", ceil(seconds));
+	else
+		snprintf(text.text, sizeof(text.text), "%.0f min", round(seconds / 60));
+	return text;
+}
+
+/* Rounding leaves no "-0%". */
+static struct vd_short_text percent_text(double percent)
+{
+	struct vd_short_text text = { "0%" };
+
+	if (fabs(percent) >= 0.5)
+		snprintf(text.text, sizeof(text.text), "%+.0f%%", percent);
+	return text;
+}
+
+static void report_site(struct vd_term *term, const struct vd_sweep_table *table)
+{
+	const struct vd_sweep *sweep = table->sweep;
+	vd_autofree char *sizes = sizes_text(sweep);
+	vd_autostrings struct vd_strings own = { 0 };
+	int64_t version = sweep->nccl_version.value;
+
+	vd_term_heading(term, "NCCL %s of %s: %u ranks on %zu node%s",
+			vd_collective_names[sweep->collective], sizes, sweep->ranks,
+			sweep->nodes.count, vd_plural(sweep->nodes.count));
+	if (sweep->rehearsal)
+		vd_term_text(term, 2, VD_WARN,
+			     "A rehearsal: the nodes are one machine and share its GPUs, so these "
+			     "figures say nothing of a network.");
+	if (sweep->nccl_version.known)
+		vd_term_item(term, 2, "NCCL:    ", "%" PRId64 ".%" PRId64 ".%" PRId64 ", %s",
+			     version / 10000, version / 100 % 100, version % 100,
+			     vd_or(sweep->nccl_library, "from an unknown file"));
+	vd_for_each(setting, &sweep->environment) {
+		if (vd_starts(setting->name, "NCCL_") && setting->value)
+			vd_strings_addf(&own, "%s=%s%s%s%s", setting->name, setting->value,
+					setting->source ? " (from " : "", vd_or(setting->source, ""),
+					setting->source ? ")" : "");
+	}
+
+	vd_autofree char *settings = vd_strings_join(&own, ", ");
+
+	vd_term_item(term, 2, "Baseline:", "%s", own.count ? settings : "no NCCL variable is set");
+}
+
+static void gdr_text(struct vd_strings *parts, const struct vd_sweep_used *used)
+{
+	if (!used->net_sends && !used->net_receives)
+		return;
+	if (!used->gdr_sends && !used->gdr_receives)
+		vd_strings_add(parts, "no GPUDirect");
+	else if (used->gdr_sends == used->net_sends && used->gdr_receives == used->net_receives)
+		vd_strings_add(parts, "GPUDirect both ways");
+	else if (!used->gdr_sends && used->gdr_receives == used->net_receives)
+		vd_strings_add(parts, "GPUDirect for receives only");
+	else
+		vd_strings_addf(parts, "GPUDirect on %u of %u sends and %u of %u receives",
+				used->gdr_sends, used->net_sends, used->gdr_receives, used->net_receives);
+}
+
+static void describe_use(struct vd_strings *parts, const struct vd_sweep_row *row)
+{
+	const struct vd_sweep_used *used = row->used;
+
+	if (!used)
+		return;
+
+	vd_autofree char *nics = vd_strings_brief(&used->nics, 8);
+
+	if (!used->net_sends && !used->net_receives)
+		vd_strings_add(parts, "no network");
+	else if (used->network)
+		vd_strings_addf(parts, "network %s%s%s", used->network, *nics ? " on " : "", nics);
+	gdr_text(parts, used);
+	if (row->algorithm)
+		vd_strings_add(parts, row->algorithm);
+	if (used->protocol)
+		vd_strings_addf(parts, "protocol %s", used->protocol);
+	if (used->channels.known)
+		vd_strings_addf(parts, "%" PRId64 " channel%s", used->channels.value,
+				vd_plural((size_t)used->channels.value));
+	if (used->topo_file)
+		vd_strings_addf(parts, "topology file %s%s", used->topo_file,
+				used->topo_file_unread ? " (not readable)" : "");
+}
+
+static enum vd_style style_of(const struct vd_sweep_row *row)
+{
+	if (row->verdict == VD_ROW_BETTER)
+		return VD_GOOD;
+	if (row->verdict == VD_ROW_WORSE)
+		return VD_WARN;
+	if (row->verdict >= VD_ROW_REFUSED)
+		return VD_BAD;
+	return row->verdict >= VD_ROW_IGNORED ? VD_DIM : VD_PLAIN;
+}
+
+static void number_cell(struct vd_table *cells, struct vd_real value)
+{
+	vd_table_cell(cells, VD_PLAIN, "%s", value.known ? vd_number_text(value.value).text : "");
+}
+
+static void add_row(struct vd_table *cells, const struct vd_sweep_row *row)
+{
+	vd_autofree char *verdict = vd_copy(vd_sweep_verdict_names[row->verdict]);
+
+	for (char *dash = strchr(verdict, '-'); dash; dash = strchr(dash, '-'))
+		*dash = ' ';
+	vd_table_cell(cells, VD_PLAIN, "%s", row->setting);
+	vd_table_cell(cells, VD_PLAIN, "%u", row->launches);
+	number_cell(cells, row->busbw_gbytes_s);
+	/* A change with no interval would invite the very belief that the sweep is there to stop. */
+	if (row->change_low_percent.known)
+		vd_table_cell(cells, VD_PLAIN, "%s (%s to %s)", percent_text(row->change_percent.value).text,
+			      percent_text(row->change_low_percent.value).text,
+			      percent_text(row->change_high_percent.value).text);
+	else
+		vd_table_cell(cells, VD_PLAIN, "%s", "");
+	vd_table_cell(cells, style_of(row), "%s", row->verdict == VD_ROW_BASELINE ? "" : verdict);
+}
+
+static void report_rows(struct vd_term *term, const struct vd_sweep_table *table)
+{
+	vd_autotable struct vd_table cells = { .align = "lrrrl" };
+
+	vd_table_header(&cells, "Setting", "Runs", "GB/s", "Change", "Verdict");
+	vd_for_each(row, &table->rows)
+		add_row(&cells, row);
+	vd_term_blank(term);
+	vd_term_table(term, 2, &cells);
+}
+
+static void report_method(struct vd_term *term, const struct vd_sweep_table *table)
+{
+	const struct vd_sweep *sweep = table->sweep;
+	const struct vd_sweep_row *baseline = table->rows.at;
+	vd_autobuffer struct vd_buffer text = { 0 };
+	bool intervals = false, undecided = false;
+
+	vd_for_each(row, &table->rows) {
+		intervals |= row->change_low_percent.known;
+		undecided |= row->verdict == VD_ROW_UNDECIDED && row->launches < table->least_repeats;
+	}
+	vd_buffer_addf(&text, "GB/s is the median bus bandwidth of separate launches%s, %zu in %s.",
+		       sweep->sizes_bytes.count > 1 ? " (each the mean over the sizes)" : "",
+		       sweep->runs.count, duration_text(sweep->elapsed_s).text);
+	if (baseline->launches > 1 && baseline->busbw_gbytes_s.known)
+		vd_buffer_addf(&text, " The baseline's ranged from %s to %s.",
+			       vd_number_text(baseline->busbw_min_gbytes_s.value).text,
+			       vd_number_text(baseline->busbw_max_gbytes_s.value).text);
+	if (intervals)
+		vd_buffer_addf(&text, " The intervals hold all together with %.0f%% confidence.",
+			       100 * (1 - VD_SWEEP_RISK));
+	if (undecided && baseline->verdict == VD_ROW_BASELINE)
+		vd_buffer_addf(&text, " A setting needs %u launches to be decided.", table->least_repeats);
+	vd_term_blank(term);
+	vd_term_text(term, 2, VD_DIM, "%s", text.bytes);
+}
+
+/* What sets a row apart from the baseline, or why it has no comparison. NULL if nothing. */
+static char *note_on(const struct vd_sweep_table *table, const struct vd_sweep_row *row)
+{
+	vd_autostrings struct vd_strings baseline = { 0 };
+	vd_autostrings struct vd_strings own = { 0 };
+	vd_autostrings struct vd_strings changes = { 0 };
+	vd_autostrings struct vd_strings sentences = { 0 };
+
+	if (row != table->rows.at)
+		describe_use(&baseline, table->rows.at);
+	describe_use(&own, row);
+	vd_for_each(part, &own) {
+		if (!vd_strings_has(&baseline, *part))
+			vd_strings_add(&changes, *part);
+	}
+
+	vd_autofree char *used = vd_strings_join(&changes, ", ");
+
+	if (changes.count)
+		vd_strings_addf(&sentences, "used %s", used);
+	if (row->two_node_tree)
+		vd_strings_addf(&sentences,
+				"on two nodes that is not network bandwidth: the network carried %s GB/s",
+				vd_number_text(row->network_gbytes_s.value).text);
+	if (row->reason)
+		vd_strings_add(&sentences, row->reason);
+	return sentences.count ? vd_strings_join(&sentences, "; ") : NULL;
+}
+
+/* Rows with the same note share it. */
+static void report_notes(struct vd_term *term, const struct vd_sweep_table *table)
+{
+	vd_autostrings struct vd_strings notes = { 0 };
+	vd_autostrings struct vd_strings told = { 0 };
+
+	vd_for_each(row, &table->rows)
+		*vd_push(&notes) = note_on(table, row);
+	for (size_t i = 0; i < notes.count; i++) {
+		vd_autostrings struct vd_strings labels = { 0 };
+
+		if (!notes.at[i] || !vd_strings_add_once(&told, notes.at[i]))
+			continue;
+		if (told.count == 1)
+			vd_term_heading(term, "What NCCL did");
+		for (size_t j = i; j < notes.count; j++) {
+			if (vd_same(notes.at[j], notes.at[i]))
+				vd_strings_add(&labels, table->rows.at[j].setting);
+		}
+
+		vd_autofree char *names = vd_strings_brief(&labels, term->verbose ? labels.count : 3);
+
+		vd_term_item(term, 2, "-", "%s: %s", names, notes.at[i]);
+	}
+}
+
+static void count_cell(struct vd_table *cells, struct vd_int count)
+{
+	if (count.known)
+		vd_table_cell(cells, count.value ? VD_WARN : VD_PLAIN, "%" PRId64, count.value);
+	else
+		vd_table_cell(cells, VD_DIM, "-");
+}
+
+static bool any_moved(const struct vd_sweep_counters *c)
+{
+	return c->pauses_sent.value || c->pauses_received.value || c->congestion_notices.value ||
+	       c->losses.value || c->pcie_stalls.value;
+}
+
+static void report_counters(struct vd_term *term, const struct vd_sweep_table *table)
+{
+	vd_autotable struct vd_table cells = { .align = "lrrrrr" };
+	const struct vd_sweep_counters *seen = NULL;
+	bool moved = false;
+
+	vd_table_header(&cells, "Setting", "Pause tx", "Pause rx", "CNPs", "Lost", "Stalls");
+	vd_for_each(row, &table->rows) {
+		if (!row->counters)
+			continue;
+		seen = row->counters;
+		moved |= any_moved(seen);
+		vd_table_cell(&cells, VD_PLAIN, "%s", row->setting);
+		count_cell(&cells, seen->pauses_sent);
+		count_cell(&cells, seen->pauses_received);
+		count_cell(&cells, seen->congestion_notices);
+		count_cell(&cells, seen->losses);
+		count_cell(&cells, seen->pcie_stalls);
+	}
+	if (!seen)
+		return;
+	vd_term_heading(term, "NIC counters in one launch, over all nodes");
+	if (moved || term->verbose)
+		vd_term_table(term, 2, &cells);
+	else
+		vd_term_text(term, 2, VD_PLAIN, "No counter of trouble moved under any setting%s.",
+			     seen->pauses_sent.known ? "" : ", but these NICs show no pause frames");
+}
+
+static void report_sizes(struct vd_term *term, const struct vd_sweep_table *table)
+{
+	char align[MOST_SIZE_COLUMNS + 3] = "r";
+	vd_autotable struct vd_table cells = { .align = align };
+	const struct vd_sweep_row *columns[MOST_SIZE_COLUMNS + 1];
+	size_t count = 0;
+
+	vd_for_each(row, &table->rows) {
+		bool compared = row->verdict >= VD_ROW_BASELINE && row->verdict <= VD_ROW_UNDECIDED;
+
+		if (compared && row->busbw_by_size_gbytes_s.count > 1 && count < VD_COUNT(columns))
+			columns[count++] = row;
+	}
+	if (!count)
+		return;
+	vd_term_heading(term, "Bus bandwidth by size, GB/s");
+	vd_table_cell(&cells, VD_BOLD, "Size");
+	for (size_t i = 0; i < count; i++) {
+		char label[] = { (char)('A' + i), '\0' };
+
+		align[i + 1] = 'r';
+		vd_term_item(term, 2, label, "%s", columns[i]->setting);
+		vd_table_cell(&cells, VD_BOLD, "%s", label);
+	}
+	for (size_t size = 0; size < table->sweep->sizes_bytes.count; size++) {
+		vd_table_cell(&cells, VD_PLAIN, "%s",
+			      vd_size_text((uint64_t)table->sweep->sizes_bytes.at[size]).text);
+		for (size_t i = 0; i < count; i++)
+			number_cell(&cells, vd_real(columns[i]->busbw_by_size_gbytes_s.at[size]));
+	}
+	vd_term_table(term, 2, &cells);
+}
+
+static void report_nothing_to_keep(struct vd_term *term, const struct vd_sweep_table *table)
+{
+	size_t open = 0;
+
+	vd_for_each(row, &table->rows)
+		open += row->verdict == VD_ROW_UNDECIDED || row->verdict == VD_ROW_NOT_RUN;
+	if (table->rows.at->verdict != VD_ROW_BASELINE)
+		vd_term_text(term, 2, VD_PLAIN, "None can be advised without a baseline that runs.");
+	else if (open)
+		vd_term_text(term, 2, VD_PLAIN, "None is shown to be better; %zu %s still open.", open,
+			     open == 1 ? "is" : "are");
+	else
+		vd_term_text(term, 2, VD_PLAIN, "None: no setting beat the baseline.");
+}
+
+static void report_keepers(struct vd_term *term, const struct vd_sweep_table *table)
+{
+	const struct vd_sweep *sweep = table->sweep;
+	vd_autofree char *sizes = sizes_text(sweep);
+	vd_autofree char *hidden = vd_strings_join(&table->keep_hides, " and ");
+
+	vd_term_heading(term, "Settings worth keeping");
+	if (!table->keep.count) {
+		report_nothing_to_keep(term, table);
+		return;
+	}
+	vd_for_each(setting, &table->keep) {
+		vd_autofree char *command = vd_sweep_command(setting->name, setting->value);
+
+		vd_term_command(term, 4, command);
+	}
+	vd_term_text(term, 2, VD_PLAIN,
+		     "%s for %s of %s%s. Time a real job with %s before you keep %s.",
+		     percent_text(table->keep_change_percent.value).text,
+		     vd_collective_names[sweep->collective], sizes,
+		     sweep->rehearsal ? " in this rehearsal" : "", table->keep.count > 1 ? "them" : "it",
+		     table->keep.count > 1 ? "them" : "it");
+	if (*hidden)
+		vd_term_text(term, 2, VD_WARN, "This is a workaround and no fix: it hides %s.", hidden);
+}
+
+static void report_end(struct vd_term *term, const struct vd_sweep *sweep)
+{
+	static const char *const causes[] = {
+		[VD_SWEEP_UNFINISHED] = "it was saved before its end",
+		[VD_SWEEP_OUT_OF_TIME] = "its time ran out",
+		[VD_SWEEP_INTERRUPTED] = "it was interrupted",
+		[VD_SWEEP_NODE_LOST] = "a node was lost",
+	};
+
+	if (causes[sweep->end])
+		vd_term_text(term, 2, VD_WARN, "The sweep is not finished: %s.", causes[sweep->end]);
+}
+
+void vd_report_sweep(struct vd_term *term, const struct vd_result *result)
+{
+	vd_for_each(table, &result->views.sweep->sweeps) {
+		if (!table->sweep->nodes.count)
+			continue;
+		report_site(term, table);
+		report_rows(term, table);
+		report_method(term, table);
+		report_end(term, table->sweep);
+		report_notes(term, table);
+		report_sizes(term, table);
+		report_counters(term, table);
+		if (table->rows.count > 1)
+			report_keepers(term, table);
+	}
+}
+
+void vd_report_sweep_plan(struct vd_term *term, const struct vd_sweep *sweep,
+			  const struct vd_sweep_estimate *estimate)
+{
+	vd_autofree char *sizes = sizes_text(sweep);
+
+	vd_term_heading(term, "Plan: %s of %s", vd_collective_names[sweep->collective], sizes);
+	vd_for_each(setting, &sweep->settings) {
+		vd_autofree char *label = vd_sweep_setting_label(setting);
+
+		vd_term_item(term, 2, "-", "%s", label);
+	}
+	if (!sweep->grid && sweep->settings.count > 2 && !sweep->settings.at[sweep->settings.count - 1].combined)
+		vd_term_item(term, 2, "-", "then the winners together, if there are several");
+	vd_term_blank(term);
+	vd_term_text(term, 2, VD_PLAIN,
+		     "%u launches (about %s) if the differences are clear, and up to %u (%s) if not, at %s %.1f s a "
+		     "launch. A setting that does not apply is launched once. The budget is %s.",
+		     estimate->likely_launches,
+		     duration_text(estimate->likely_launches * estimate->launch_s).text,
+		     estimate->most_launches,
+		     duration_text(estimate->most_launches * estimate->launch_s).text,
+		     sweep->runs.count ? "the measured" : "a guessed", estimate->launch_s,
+		     duration_text(estimate->budget_s).text);
+}
+
+char *vd_report_sweep_conf(const struct vd_sweep_table *table)
+{
+	vd_autofree char *sizes = sizes_text(table->sweep);
+	struct vd_buffer text = { 0 };
+
+	vd_buffer_addf(&text, "# From vmdiag nccl-sweep, for %s of %s on %u ranks: %s.\n",
+		       vd_collective_names[table->sweep->collective], sizes, table->sweep->ranks,
+		       table->keep.count ? percent_text(table->keep_change_percent.value).text :
+					   "no setting was shown to be better");
+	vd_for_each(id, &table->keep_hides)
+		vd_buffer_addf(&text, "# A workaround that hides a fault: vmdiag explain %s\n", *id);
+	/* The file takes the place of the one that these came from, and NCCL reads no quotes. */
+	vd_for_each(own, &table->sweep->environment) {
+		if (vd_starts(own->source, "/") && own->value && !vd_settings_get(&table->keep, own->name))
+			vd_buffer_addf(&text, "%s=%.*s\n", own->name, (int)strcspn(own->value, "\n"), own->value);
+	}
+	vd_for_each(kept, &table->keep) {
+		if (*kept->value)
+			vd_buffer_addf(&text, "%s=%.*s\n", kept->name, (int)strcspn(kept->value, "\n"), kept->value);
+		if (!*kept->value || vd_sweep_value(table->sweep, VD_SWEEP_BASELINE, kept->name))
+			vd_buffer_addf(&text, "# Unset %s in the environment, which wins over this file.\n", kept->name);
+	}
+	return vd_buffer_take(&text);
+}
