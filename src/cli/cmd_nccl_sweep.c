@@ -55,19 +55,22 @@ static const struct vd_option options[] = {
 	VD_UINT("overlap", "N", struct sweep_args, overlap, 1, 64,
 		"let at most this many launches start up together (default: as many as fit)"),
 	VD_MAYBE_INT("seed", "N", struct sweep_args, seed, 0, UINT32_MAX, "fix the shuffled order"),
-	VD_STRING("resume", "FILE", struct sweep_args, resume,
-		  "continue a saved sweep on the same nodes, and update the file unless -o is given"),
+	VD_STRING(
+		"resume", "FILE", struct sweep_args, resume,
+		"continue a saved sweep on the same nodes, and update the file unless -o is given"),
 	VD_STRING("conf", "FILE", struct sweep_args, conf,
 		  "write the settings worth keeping as an nccl.conf"),
-	VD_STRING("nccl", "PATH", struct sweep_args, nccl_path, "libnccl, or its folder, on the nodes"),
-	VD_STRING("cudart", "PATH", struct sweep_args, cuda_path,
+	VD_STRING("nccl-lib", "PATH", struct sweep_args, nccl_path,
+		  "libnccl, or its folder, on the nodes"),
+	VD_STRING("cuda-lib", "PATH", struct sweep_args, cuda_path,
 		  "the CUDA runtime, or its folder, on the nodes"),
 	{ 0 },
 };
 
 static void add_default_settings(struct vd_sweep *sweep, const struct vd_call *call)
 {
-	vd_auto(vd_node_facts) struct vd_node_facts *here = vd_node_collect(vd_collect_root(), NULL);
+	vd_auto(vd_node_facts) struct vd_node_facts *here =
+		vd_node_collect(vd_collect_root(), NULL);
 
 	vd_settings_update(&vd_ensure(here)->settings, &call->env);
 	vd_sweep_add_defaults(sweep, &here->settings, false);
@@ -76,10 +79,12 @@ static void add_default_settings(struct vd_sweep *sweep, const struct vd_call *c
 static int plan(struct vd_call *call, const struct sweep_args *args, struct vd_error *err)
 {
 	struct vd_sweep *sweep = vd_push(&call->evidence->sweeps);
-	int64_t repeats = args->baseline_only ? VD_SWEEP_BASELINE_REPEATS : VD_SWEEP_DEFAULT_REPEATS;
+	int64_t repeats =
+		args->baseline_only ? VD_SWEEP_BASELINE_REPEATS : VD_SWEEP_DEFAULT_REPEATS;
 
 	if (args->baseline_only && (args->vary.count || args->grid))
-		return vd_fail(err, VD_ERR_USAGE, "--baseline-only cannot go with --vary or --grid");
+		return vd_fail(err, VD_ERR_USAGE,
+			       "--baseline-only cannot go with --vary or --grid");
 	vd_sweep_init(sweep, (unsigned)(args->repeats.known ? args->repeats.value : repeats),
 		      args->seed.known ? (uint64_t)args->seed.value :
 					 (uint64_t)(vd_wall_s() * 1e3) % UINT32_MAX);
@@ -87,7 +92,8 @@ static int plan(struct vd_call *call, const struct sweep_args *args, struct vd_e
 	sweep->iterations = args->iterations;
 	if ((args->min_bytes || args->max_bytes) &&
 	    vd_sweep_set_sizes(sweep, args->min_bytes ? args->min_bytes : args->max_bytes,
-			       args->max_bytes ? args->max_bytes : args->min_bytes, args->factor, err))
+			       args->max_bytes ? args->max_bytes : args->min_bytes, args->factor,
+			       err))
 		return vd_context(err, "-b is above -e");
 	if (args->vary.count || args->grid)
 		return vd_sweep_add_varied(sweep, &args->vary, args->grid, err);
@@ -176,7 +182,8 @@ static int write_conf(const char *path, const struct vd_result *result, struct v
 }
 
 /* An unfinished sweep is saved even without -o: its launches cost minutes of a whole cluster. */
-static void keep_unfinished(struct vd_call *call, const struct vd_sweep *sweep, char *name, size_t size)
+static void keep_unfinished(struct vd_call *call, const struct vd_sweep *sweep, char *name,
+			    size_t size)
 {
 	time_t now = time(NULL);
 	struct tm local;
@@ -203,7 +210,8 @@ static void note_gaps(struct vd_evidence *evidence, const struct vd_sweep *sweep
 		skipped->asked |= vd_starts(skipped->step, "NCCL on ");
 	if (sweep->end == VD_SWEEP_INTERRUPTED || sweep->end == VD_SWEEP_NODE_LOST)
 		vd_evidence_skip(evidence, STEP, true, "%s after %zu launches",
-				 sweep->end == VD_SWEEP_INTERRUPTED ? "interrupted" : "a node was lost",
+				 sweep->end == VD_SWEEP_INTERRUPTED ? "interrupted" :
+								      "a node was lost",
 				 sweep->runs.count);
 	else if (all.at->verdict != VD_ROW_BASELINE && all.at->verdict != VD_ROW_WRONG_VALUES)
 		vd_evidence_skip(evidence, STEP, true, "the baseline gave no result: %s",
@@ -267,10 +275,13 @@ const struct vd_command vd_nccl_sweep_command = {
 	.summary = "NCCL bandwidth under each setting, and which gains are real",
 	.description =
 		"Runs a collective on every GPU of the nodes, with your own NCCL, and takes your "
-		"environment as the baseline. Each setting is launched afresh several times, in shuffled "
-		"order, until it is shown to be better, worse or no different. NCCL's log tells whether "
+		"environment as the baseline. Each setting is launched afresh several times, in "
+		"shuffled "
+		"order, until it is shown to be better, worse or no different. NCCL's log tells "
+		"whether "
 		"it took effect. By default it varies NCCL_NET_GDR_READ, NCCL_NET_GDR_LEVEL, "
-		"NCCL_IB_QPS_PER_CONNECTION with NCCL_IB_SPLIT_DATA_ON_QPS, and NCCL_ALGO, one at a "
+		"NCCL_IB_QPS_PER_CONNECTION with NCCL_IB_SPLIT_DATA_ON_QPS, and NCCL_ALGO, one at "
+		"a "
 		"time, and then tries the winners together. Ctrl-C keeps what was measured.",
 	.examples = "vmdiag nccl-sweep -N3\n"
 		    "vmdiag nccl-sweep --hosts gpu[1-4] --vary NCCL_CROSS_NIC=0,1 -o sweep.json\n"

@@ -39,7 +39,8 @@ static const struct meaning meanings[] = {
 	  VD_AT_SWITCH, "Turn on adaptive routing, or check how the fabric hashes flows.", NULL,
 	  "Collisions become rarer and do not end, and small messages may get slower." },
 	{ VD_ROCE_CC_ECE, "NCCL_IB_ECE_ENABLE=0", VD_MEASURED,
-	  "NCCL is faster without ECE: the NICs agree on features that the fabric is not set up for.",
+	  "NCCL is faster without ECE: the NICs agree on features that the fabric is not set up "
+	  "for.",
 	  VD_AT_SWITCH, "Make congestion control and adaptive routing agree on NICs and switches.",
 	  NULL, "The connections do without those features." },
 };
@@ -61,7 +62,9 @@ static const struct vd_sweep_row *baseline_of(const struct vd_sweep_table *table
 static void cite_change(struct vd_finding *f, const struct vd_sweep_table *table,
 			const struct vd_sweep_row *row)
 {
-	vd_cite(f, "%s: bus bandwidth %s GB/s against the baseline's %s, %+.0f%% (%+.0f%% to %+.0f%%) in %u launches",
+	vd_cite(f,
+		"%s: bus bandwidth %s GB/s against the baseline's %s, %+.0f%% (%+.0f%% to %+.0f%%) "
+		"in %u launches",
 		row->setting, vd_number_text(row->busbw_gbytes_s.value).text,
 		vd_number_text(baseline_of(table)->busbw_gbytes_s.value).text,
 		row->change_percent.value, row->change_low_percent.value,
@@ -87,17 +90,23 @@ static void note_loss(struct vd_finding *f, const struct vd_sweep_table *table,
 static char *commands_for(const struct vd_sweep_table *table, const struct vd_sweep_row *row,
 			  bool undo)
 {
-	vd_autostrings struct vd_strings commands = { 0 };
+	size_t setting = undo ? VD_SWEEP_BASELINE : (size_t)(row - table->rows.at);
+	struct vd_buffer line = { 0 };
+	bool exported = false;
 
 	vd_for_each(own, vd_sweep_row_values(table, row)) {
 		const char *name = vd_or(own->name, "");
-		size_t setting = undo ? VD_SWEEP_BASELINE : (size_t)(row - table->rows.at);
-		vd_autofree char *command =
-			vd_sweep_command(name, vd_sweep_value(table->sweep, setting, name));
+		const char *value = vd_sweep_value(table->sweep, setting, name);
+		vd_autofree char *command = vd_sweep_command(name, value);
 
-		vd_strings_add(&commands, command);
+		/* One export or unset takes several variables. */
+		if (line.size_bytes && exported == (value != NULL))
+			vd_buffer_addf(&line, " %s", vd_after(command, " "));
+		else
+			vd_buffer_addf(&line, "%s%s", line.size_bytes ? "; " : "", command);
+		exported = value != NULL;
 	}
-	return vd_strings_join(&commands, "; ");
+	return vd_buffer_take(&line);
 }
 
 static struct vd_finding *report_symptom(struct vd_verdict *v, const struct vd_sweep_table *table,
@@ -117,8 +126,9 @@ static void advise_workaround(struct vd_finding *f, const struct vd_sweep_table 
 {
 	vd_autofree char *command = commands_for(table, row, false);
 	vd_autofree char *undo = commands_for(table, row, true);
-	vd_autofree char *text = vd_format("Until then, this wins back bandwidth and leaves the fault. %s",
-					   meaning_of(f->cause)->cost);
+	vd_autofree char *text =
+		vd_format("Until then, this wins back bandwidth and leaves the fault. %s",
+			  meaning_of(f->cause)->cost);
 
 	vd_fix(f, VD_AT_JOB, text, .command = command, .undo = undo, .workaround = true);
 }
@@ -152,7 +162,8 @@ static bool judge_table(struct vd_verdict *v, const struct vd_sweep_table *table
 
 		if (row->hidden_cause == v->cause) {
 			f = report_symptom(v, table, row);
-			if (own && (!best || row->change_percent.value > best->change_percent.value))
+			if (own &&
+			    (!best || row->change_percent.value > best->change_percent.value))
 				best = row;
 		} else if (v->cause == VD_GDR_READ_SLOW && exposes_slow_reads(table, row)) {
 			vd_cite(report_symptom(v, table, row),
@@ -197,9 +208,11 @@ static void report_harmful(struct vd_verdict *v, const struct vd_sweep_table *ta
 			   const struct vd_sweep_row *row)
 {
 	const char *name = vd_sweep_row_values(table, row)->at->name;
-	const struct vd_setting *own = vd_list_find(&vd_setting_type, &table->sweep->environment, name);
-	struct vd_finding *f = vd_found(v, VD_MEASURED, name,
-					"A setting of this job costs bandwidth: NCCL is faster with another value.");
+	const struct vd_setting *own =
+		vd_list_find(&vd_setting_type, &table->sweep->environment, name);
+	struct vd_finding *f = vd_found(
+		v, VD_MEASURED, name,
+		"A setting of this job costs bandwidth: NCCL is faster with another value.");
 	vd_autofree char *command = commands_for(table, row, false);
 	vd_autofree char *undo = commands_for(table, row, true);
 
@@ -207,7 +220,8 @@ static void report_harmful(struct vd_verdict *v, const struct vd_sweep_table *ta
 		vd_or(own->source, "the environment"));
 	cite_change(f, table, row);
 	note_loss(f, table, row);
-	vd_fix(f, VD_AT_JOB, "Change the setting where it is made.", .command = command, .undo = undo);
+	vd_fix(f, VD_AT_JOB, "Change the setting where it is made.", .command = command,
+	       .undo = undo);
 }
 
 static bool check_setting_harmful(const struct vd_evidence *e, struct vd_verdict *v)
@@ -237,15 +251,19 @@ static bool check_two_node_misread(const struct vd_evidence *e, struct vd_verdic
 	vd_for_each(table, &v->views->sweep->sweeps) {
 		judged |= baseline_of(table)->algorithm != NULL;
 		vd_for_each(row, &table->rows) {
-			if (!row->two_node_tree || (row != baseline_of(table) && row->verdict != VD_ROW_BETTER))
+			if (!row->two_node_tree ||
+			    (row != baseline_of(table) && row->verdict != VD_ROW_BETTER))
 				continue;
 
 			const struct vd_reals *by_size = &row->busbw_by_size_gbytes_s;
-			struct vd_finding *f = vd_found_as(v, VD_NOTE, VD_MEASURED, NULL,
-				"On two nodes Tree's bus bandwidth is up to twice what the network carries, so do not hold it against the NICs' rate.");
+			struct vd_finding *f = vd_found_as(
+				v, VD_NOTE, VD_MEASURED, NULL,
+				"On two nodes Tree's bus bandwidth is up to twice what the network "
+				"carries, so do not hold it against the NICs' rate.");
 
-			vd_cite(f, "%s: %s, bus bandwidth %s GB/s, on the network %s GB/s", row->setting,
-				row->algorithm, vd_number_text(by_size->at[by_size->count - 1]).text,
+			vd_cite(f, "%s: %s, bus bandwidth %s GB/s, on the network %s GB/s",
+				row->setting, row->algorithm,
+				vd_number_text(by_size->at[by_size->count - 1]).text,
 				vd_number_text(row->network_gbytes_s.value).text);
 			vd_fix(f, VD_AT_JOB, "To measure the network, use Ring.",
 			       .command = "vmdiag nccl-sweep -N2 --env NCCL_ALGO=Ring");
@@ -258,7 +276,8 @@ static void report_wrong_values(struct vd_verdict *v, const struct vd_sweep *swe
 				const struct vd_sweep_run *run)
 {
 	vd_autofree char *label = vd_sweep_setting_label(&sweep->settings.at[run->setting]);
-	const char *summary = "NCCL delivered wrong values: data is being corrupted, and the speed means nothing.";
+	const char *summary = "NCCL delivered wrong values: data is being corrupted, and the speed "
+			      "means nothing.";
 	struct vd_finding *f = vd_found(v, VD_MEASURED, NULL, "%s", summary);
 
 	vd_for_each(node, &run->nodes)
@@ -280,7 +299,8 @@ static bool check_wrong_results(const struct vd_evidence *e, struct vd_verdict *
 	vd_for_each(sweep, &e->sweeps) {
 		vd_for_each(run, &sweep->runs) {
 			judged |= run->outcome == VD_RUN_MEASURED;
-			if (run->outcome == VD_RUN_WRONG_VALUES && run->setting < sweep->settings.count)
+			if (run->outcome == VD_RUN_WRONG_VALUES &&
+			    run->setting < sweep->settings.count)
 				report_wrong_values(v, sweep, run);
 		}
 	}

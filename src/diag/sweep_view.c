@@ -94,10 +94,12 @@ static void fill_network(struct vd_sweep_row *row, const struct vd_sweep *sweep)
 		return;
 
 	double busbw = by_size->at[by_size->count - 1];
+	bool tree = sweep->nodes.count == 2 && sweep->collective == VD_ALL_REDUCE &&
+		    strcasestr(row->algorithm, "Tree");
 
-	row->two_node_tree = sweep->nodes.count == 2 && sweep->collective == VD_ALL_REDUCE &&
-			     strcasestr(row->algorithm, "Tree");
-	if (row->two_node_tree)
+	/* With one GPU on each, the two bandwidths are equal and nothing can be misread. */
+	row->two_node_tree = tree && sweep->ranks > 2;
+	if (tree)
 		row->network_gbytes_s = vd_real(busbw * sweep->ranks / (2 * (sweep->ranks - 1.0)));
 	else if (!strcasecmp(row->algorithm, "Ring"))
 		row->network_gbytes_s = vd_real(busbw);

@@ -35,7 +35,8 @@ struct operation {
 };
 
 struct vd_bench *vd_bench_join(const struct vd_cuda *cuda, const struct vd_nccl *nccl, int device,
-			       const struct vd_nccl_id *id, struct vd_rank rank, struct vd_error *err)
+			       const struct vd_nccl_id *id, struct vd_rank rank,
+			       struct vd_error *err)
 {
 	vd_autofree struct vd_bench *bench = vd_new(struct vd_bench);
 
@@ -48,7 +49,8 @@ struct vd_bench *vd_bench_join(const struct vd_cuda *cuda, const struct vd_nccl 
 	if (!bench->end)
 		return NULL;
 
-	int result = nccl->abi.ncclCommInitRank(&bench->comm, (int)rank.count, *id, (int)rank.index);
+	int result =
+		nccl->abi.ncclCommInitRank(&bench->comm, (int)rank.count, *id, (int)rank.index);
 
 	return vd_nccl_check(nccl, result, "ncclCommInitRank", err) ? NULL : vd_steal(&bench);
 }
@@ -75,7 +77,8 @@ static int queue_exchange(const struct vd_bench *bench, const struct operation *
 	if (op->collective == VD_SEND_RECEIVE)
 		result = queue_pair(bench, op, 0, (rank.index + 1) % rank.count,
 				    (rank.index + rank.count - 1) % rank.count);
-	for (unsigned peer = 0; op->collective == VD_ALL_TO_ALL && peer < rank.count && !result; peer++)
+	for (unsigned peer = 0; op->collective == VD_ALL_TO_ALL && peer < rank.count && !result;
+	     peer++)
 		result = queue_pair(bench, op, peer * op->shape.part_count, peer, peer);
 
 	int ended = bench->nccl->abi.ncclGroupEnd();
@@ -143,7 +146,8 @@ static int time_one_size(const struct vd_bench *bench, const struct operation *o
 	if (queue(bench, op, 1 + iterations / TIMED_PER_WARM_UP, err) ||
 	    vd_cuda_memset_async(cuda, op->to, POISON, op->shape.receive_count * sizeof(float),
 				 bench->stream, err) ||
-	    finish(bench, op, err) || vd_cuda_event_record(cuda, bench->start, bench->stream, err) ||
+	    finish(bench, op, err) ||
+	    vd_cuda_event_record(cuda, bench->start, bench->stream, err) ||
 	    queue(bench, op, iterations, err) ||
 	    vd_cuda_event_record(cuda, bench->end, bench->stream, err) || finish(bench, op, err) ||
 	    vd_cuda_event_seconds(cuda, bench->start, bench->end, &seconds, err))
@@ -182,22 +186,26 @@ int vd_bench_run(struct vd_bench *bench, const struct vd_bench_task *task, struc
 		 uint64_t *wrong_count, struct vd_error *err)
 {
 	if (!is_sound(task))
-		return vd_fail(err, VD_ERR_INPUT, "the sizes must rise, and each needs its iterations");
+		return vd_fail(err, VD_ERR_INPUT,
+			       "the sizes must rise, and each needs its iterations");
 
 	struct vd_collective_shape largest = vd_collective_shape(
 		task->collective, (uint64_t)task->sizes_bytes.at[task->sizes_bytes.count - 1],
 		bench->rank.count);
-	vd_auto(vd_gpu_memory) struct vd_gpu_memory *from =
-		vd_gpu_memory_new(bench->cuda, bench->device, largest.send_count * sizeof(float), err);
+	vd_auto(vd_gpu_memory) struct vd_gpu_memory *from = vd_gpu_memory_new(
+		bench->cuda, bench->device, largest.send_count * sizeof(float), err);
 	vd_auto(vd_gpu_memory) struct vd_gpu_memory *to =
 		from ? vd_gpu_memory_new(bench->cuda, bench->device,
 					 largest.receive_count * sizeof(float), err) :
 		       NULL;
 
-	if (!to || vd_pattern_fill(bench->cuda, from->address, largest.send_count, bench->rank, err))
+	if (!to ||
+	    vd_pattern_fill(bench->cuda, from->address, largest.send_count, bench->rank, err))
 		return -1;
 
-	struct operation op = { .collective = task->collective, .from = from->address, .to = to->address };
+	struct operation op = { .collective = task->collective,
+				.from = from->address,
+				.to = to->address };
 
 	if (!run_sizes(bench, task, &op, time_us, wrong_count, err))
 		return 0;

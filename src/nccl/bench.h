@@ -21,7 +21,8 @@ struct vd_bench;
  * is no _free: ncclCommDestroy can hang when a peer is gone, so the process ends instead.
  */
 struct vd_bench *vd_bench_join(const struct vd_cuda *cuda, const struct vd_nccl *nccl, int device,
-			       const struct vd_nccl_id *id, struct vd_rank rank, struct vd_error *err);
+			       const struct vd_nccl_id *id, struct vd_rank rank,
+			       struct vd_error *err);
 
 /*
  * Adds the mean time of one out-of-place operation at each size to `time_us`, and the number of

@@ -30,7 +30,7 @@ static const struct vd_library library = {
 	.files = files,
 	.symbols = symbols,
 	.how_to_get = "Install libnccl2 or NVIDIA's nccl wheel, or name the one that your jobs use "
-		      "with --nccl or NCCL_HOME",
+		      "with --nccl-lib or NCCL_HOME",
 };
 
 struct vd_nccl *vd_nccl_new(const char *path, struct vd_error *err)
@@ -44,8 +44,10 @@ struct vd_nccl *vd_nccl_new(const char *path, struct vd_error *err)
 	if (nccl->version < OLDEST_VERSION) {
 		/* Up to 2.8 the major version counted in thousands. */
 		vd_error_set(err, VD_ERR_MISSING,
-			     "%s is NCCL 2.%d; the benchmark needs 2.12 or later. Name another with --nccl",
-			     nccl->path, nccl->version % (nccl->version < 10000 ? 1000 : 10000) / 100);
+			     "%s is NCCL 2.%d; the benchmark needs 2.12 or later. Name another "
+			     "with --nccl-lib",
+			     nccl->path,
+			     nccl->version % (nccl->version < 10000 ? 1000 : 10000) / 100);
 		return NULL;
 	}
 	return vd_steal(&nccl);
@@ -72,6 +74,6 @@ int vd_nccl_check(const struct vd_nccl *nccl, int result, const char *call, stru
 	const char *advice = strstr(name, " (");
 	int length = (int)(advice ? (size_t)(advice - name) : strlen(name));
 
-	return vd_fail(err, refused ? VD_ERR_USAGE : VD_ERR_SYSTEM, "%s: %.*s%s%s", call, length, name,
-		       *warning ? ". " : "", warning);
+	return vd_fail(err, refused ? VD_ERR_USAGE : VD_ERR_SYSTEM, "%s: %.*s%s%s", call, length,
+		       name, *warning ? ". " : "", warning);
 }

@@ -8,7 +8,8 @@
 /* Values stay under 64 + 4 x 61, so 50,000 ranks' sum is still exact in a float's 24 bits. */
 #define RANK_MARKS 61
 
-/* A run of values: the sum of `ranks` ranks' buffers from index `first`, whose marks add to `marks`. */
+/* A run of values: the sum of `ranks` ranks' buffers from index `first`, whose marks add to
+ * `marks`. */
 struct stretch {
 	size_t first;
 	size_t count;
@@ -45,7 +46,8 @@ static float *period_of(struct stretch stretch)
 		uint32_t hash = (uint32_t)((stretch.first + i) % PERIOD) * 2654435761U;
 
 		hash = (hash ^ (hash >> 15)) * 2246822519U;
-		values[i] = (float)(stretch.ranks * (hash >> 26) + stretch.marks * (1 + (hash >> 24 & 3)));
+		values[i] = (float)(stretch.ranks * (hash >> 26) +
+				    stretch.marks * (1 + (hash >> 24 & 3)));
 	}
 	return values;
 }
@@ -90,7 +92,8 @@ static int check_stretch(const struct vd_cuda *cuda, const float *memory, struct
 		if (vd_cuda_copy(cuda, got, memory + done, count * sizeof(float), err))
 			return -1;
 		for (size_t at = 0; at < count; at += PERIOD)
-			*wrong_count += count_differences(got + at, wanted, VD_MIN(PERIOD, count - at));
+			*wrong_count +=
+				count_differences(got + at, wanted, VD_MIN(PERIOD, count - at));
 	}
 	return 0;
 }
@@ -123,7 +126,8 @@ int vd_pattern_check(const struct vd_cuda *cuda, const float *memory, enum vd_co
 
 	for (unsigned nth = 0; nth * shape.part_count < shape.receive_count; nth++) {
 		if (check_stretch(cuda, memory + nth * shape.part_count,
-				  expected(collective, rank, nth, shape.part_count), wrong_count, err))
+				  expected(collective, rank, nth, shape.part_count), wrong_count,
+				  err))
 			return -1;
 	}
 	return 0;

@@ -54,6 +54,7 @@ static const struct vd_field run_fields[] = {
 	VD_FIELD(struct vd_sweep_run, nodes),
 	VD_FIELD(struct vd_sweep_run, time_us),
 	VD_FIELD(struct vd_sweep_run, iterations),
+	VD_FIELD(struct vd_sweep_run, wall_s),
 	VD_POINTER(struct vd_sweep_run, used, vd_sweep_used_type),
 	VD_POINTER(struct vd_sweep_run, counters, vd_sweep_counters_type),
 	{ 0 },

@@ -62,6 +62,7 @@ struct vd_sweep_run {
 	struct vd_strings nodes; /* where it went wrong */
 	struct vd_reals time_us; /* of one operation at each size: the mean over the ranks */
 	struct vd_ints iterations; /* that were timed at each size */
+	double wall_s; /* of its turn to measure, without start-up */
 	struct vd_sweep_used *used;
 	struct vd_sweep_counters *counters;
 };

@@ -48,13 +48,10 @@ static void report_site(struct vd_term *term, const struct vd_sweep_table *table
 	vd_autostrings struct vd_strings own = { 0 };
 	int64_t version = sweep->nccl_version.value;
 
-	vd_term_heading(term, "NCCL %s of %s: %u ranks on %zu node%s",
+	vd_term_heading(term, "NCCL %s of %s: %u ranks on %zu %snode%s",
 			vd_collective_names[sweep->collective], sizes, sweep->ranks,
-			sweep->nodes.count, vd_plural(sweep->nodes.count));
-	if (sweep->rehearsal)
-		vd_term_text(term, 2, VD_WARN,
-			     "A rehearsal: the nodes are one machine and share its GPUs, so these "
-			     "figures say nothing of a network.");
+			sweep->nodes.count, sweep->rehearsal ? "rehearsed " : "",
+			vd_plural(sweep->nodes.count));
 	if (sweep->nccl_version.known)
 		vd_term_item(term, 2, "NCCL:    ", "%" PRId64 ".%" PRId64 ".%" PRId64 ", %s",
 			     version / 10000, version / 100 % 100, version % 100,
@@ -62,8 +59,8 @@ static void report_site(struct vd_term *term, const struct vd_sweep_table *table
 	vd_for_each(setting, &sweep->environment) {
 		if (vd_starts(setting->name, "NCCL_") && setting->value)
 			vd_strings_addf(&own, "%s=%s%s%s%s", setting->name, setting->value,
-					setting->source ? " (from " : "", vd_or(setting->source, ""),
-					setting->source ? ")" : "");
+					setting->source ? " (from " : "",
+					vd_or(setting->source, ""), setting->source ? ")" : "");
 	}
 
 	vd_autofree char *settings = vd_strings_join(&own, ", ");
@@ -83,7 +80,8 @@ static void gdr_text(struct vd_strings *parts, const struct vd_sweep_used *used)
 		vd_strings_add(parts, "GPUDirect for receives only");
 	else
 		vd_strings_addf(parts, "GPUDirect on %u of %u sends and %u of %u receives",
-				used->gdr_sends, used->net_sends, used->gdr_receives, used->net_receives);
+				used->gdr_sends, used->net_sends, used->gdr_receives,
+				used->net_receives);
 }
 
 static void describe_use(struct vd_strings *parts, const struct vd_sweep_row *row)
@@ -130,16 +128,24 @@ static void number_cell(struct vd_table *cells, struct vd_real value)
 
 static void add_row(struct vd_table *cells, const struct vd_sweep_row *row)
 {
+	vd_autostrings struct vd_strings pairs = { 0 };
+
+	vd_strings_split(&pairs, row->setting, " ");
+
+	/* Where the cell is wrapped, the sign shows that its next line is no new row. */
+	vd_autofree char *setting = vd_strings_join(&pairs, " + ");
 	vd_autofree char *verdict = vd_copy(vd_sweep_verdict_names[row->verdict]);
 
 	for (char *dash = strchr(verdict, '-'); dash; dash = strchr(dash, '-'))
 		*dash = ' ';
-	vd_table_cell(cells, VD_PLAIN, "%s", row->setting);
+	vd_table_cell(cells, VD_PLAIN, "%s", setting);
 	vd_table_cell(cells, VD_PLAIN, "%u", row->launches);
 	number_cell(cells, row->busbw_gbytes_s);
-	/* A change with no interval would invite the very belief that the sweep is there to stop. */
+	/* A change with no interval would invite the very belief that the sweep is there to stop.
+	 */
 	if (row->change_low_percent.known)
-		vd_table_cell(cells, VD_PLAIN, "%s (%s to %s)", percent_text(row->change_percent.value).text,
+		vd_table_cell(cells, VD_PLAIN, "%s (%s to %s)",
+			      percent_text(row->change_percent.value).text,
 			      percent_text(row->change_low_percent.value).text,
 			      percent_text(row->change_high_percent.value).text);
 	else
@@ -167,7 +173,8 @@ static void report_method(struct vd_term *term, const struct vd_sweep_table *tab
 
 	vd_for_each(row, &table->rows) {
 		intervals |= row->change_low_percent.known;
-		undecided |= row->verdict == VD_ROW_UNDECIDED && row->launches < table->least_repeats;
+		undecided |=
+			row->verdict == VD_ROW_UNDECIDED && row->launches < table->least_repeats;
 	}
 	vd_buffer_addf(&text, "GB/s is the median bus bandwidth of separate launches%s, %zu in %s.",
 		       sweep->sizes_bytes.count > 1 ? " (each the mean over the sizes)" : "",
@@ -180,7 +187,8 @@ static void report_method(struct vd_term *term, const struct vd_sweep_table *tab
 		vd_buffer_addf(&text, " The intervals hold all together with %.0f%% confidence.",
 			       100 * (1 - VD_SWEEP_RISK));
 	if (undecided && baseline->verdict == VD_ROW_BASELINE)
-		vd_buffer_addf(&text, " A setting needs %u launches to be decided.", table->least_repeats);
+		vd_buffer_addf(&text, " A setting needs %u launches to be decided.",
+			       table->least_repeats);
 	vd_term_blank(term);
 	vd_term_text(term, 2, VD_DIM, "%s", text.bytes);
 }
@@ -206,9 +214,10 @@ static char *note_on(const struct vd_sweep_table *table, const struct vd_sweep_r
 	if (changes.count)
 		vd_strings_addf(&sentences, "used %s", used);
 	if (row->two_node_tree)
-		vd_strings_addf(&sentences,
-				"on two nodes that is not network bandwidth: the network carried %s GB/s",
-				vd_number_text(row->network_gbytes_s.value).text);
+		vd_strings_addf(
+			&sentences,
+			"on two nodes that is not network bandwidth: the network carried %s GB/s",
+			vd_number_text(row->network_gbytes_s.value).text);
 	if (row->reason)
 		vd_strings_add(&sentences, row->reason);
 	return sentences.count ? vd_strings_join(&sentences, "; ") : NULL;
@@ -234,7 +243,8 @@ static void report_notes(struct vd_term *term, const struct vd_sweep_table *tabl
 				vd_strings_add(&labels, table->rows.at[j].setting);
 		}
 
-		vd_autofree char *names = vd_strings_brief(&labels, term->verbose ? labels.count : 3);
+		vd_autofree char *names =
+			vd_strings_brief(&labels, term->verbose ? labels.count : 3);
 
 		vd_term_item(term, 2, "-", "%s: %s", names, notes.at[i]);
 	}
@@ -280,7 +290,8 @@ static void report_counters(struct vd_term *term, const struct vd_sweep_table *t
 		vd_term_table(term, 2, &cells);
 	else
 		vd_term_text(term, 2, VD_PLAIN, "No counter of trouble moved under any setting%s.",
-			     seen->pauses_sent.known ? "" : ", but these NICs show no pause frames");
+			     seen->pauses_sent.known ? "" :
+						       ", but these NICs show no pause frames");
 }
 
 static void report_sizes(struct vd_term *term, const struct vd_sweep_table *table)
@@ -323,10 +334,11 @@ static void report_nothing_to_keep(struct vd_term *term, const struct vd_sweep_t
 	vd_for_each(row, &table->rows)
 		open += row->verdict == VD_ROW_UNDECIDED || row->verdict == VD_ROW_NOT_RUN;
 	if (table->rows.at->verdict != VD_ROW_BASELINE)
-		vd_term_text(term, 2, VD_PLAIN, "None can be advised without a baseline that runs.");
+		vd_term_text(term, 2, VD_PLAIN,
+			     "None can be advised without a baseline that runs.");
 	else if (open)
-		vd_term_text(term, 2, VD_PLAIN, "None is shown to be better; %zu %s still open.", open,
-			     open == 1 ? "is" : "are");
+		vd_term_text(term, 2, VD_PLAIN, "None is shown to be better; %zu %s still open.",
+			     open, open == 1 ? "is" : "are");
 	else
 		vd_term_text(term, 2, VD_PLAIN, "None: no setting beat the baseline.");
 }
@@ -351,10 +363,11 @@ static void report_keepers(struct vd_term *term, const struct vd_sweep_table *ta
 		     "%s for %s of %s%s. Time a real job with %s before you keep %s.",
 		     percent_text(table->keep_change_percent.value).text,
 		     vd_collective_names[sweep->collective], sizes,
-		     sweep->rehearsal ? " in this rehearsal" : "", table->keep.count > 1 ? "them" : "it",
-		     table->keep.count > 1 ? "them" : "it");
+		     sweep->rehearsal ? " in this rehearsal" : "",
+		     table->keep.count > 1 ? "them" : "it", table->keep.count > 1 ? "them" : "it");
 	if (*hidden)
-		vd_term_text(term, 2, VD_WARN, "This is a workaround and no fix: it hides %s.", hidden);
+		vd_term_text(term, 2, VD_WARN, "This is a workaround and no fix: it hides %s.",
+			     hidden);
 }
 
 static void report_end(struct vd_term *term, const struct vd_sweep *sweep)
@@ -367,7 +380,8 @@ static void report_end(struct vd_term *term, const struct vd_sweep *sweep)
 	};
 
 	if (causes[sweep->end])
-		vd_term_text(term, 2, VD_WARN, "The sweep is not finished: %s.", causes[sweep->end]);
+		vd_term_text(term, 2, VD_WARN, "The sweep is not finished: %s.",
+			     causes[sweep->end]);
 }
 
 void vd_report_sweep(struct vd_term *term, const struct vd_result *result)
@@ -398,11 +412,13 @@ void vd_report_sweep_plan(struct vd_term *term, const struct vd_sweep *sweep,
 
 		vd_term_item(term, 2, "-", "%s", label);
 	}
-	if (!sweep->grid && sweep->settings.count > 2 && !sweep->settings.at[sweep->settings.count - 1].combined)
+	if (!sweep->grid && sweep->settings.count > 2 &&
+	    !sweep->settings.at[sweep->settings.count - 1].combined)
 		vd_term_item(term, 2, "-", "then the winners together, if there are several");
 	vd_term_blank(term);
 	vd_term_text(term, 2, VD_PLAIN,
-		     "%u launches (about %s) if the differences are clear, and up to %u (%s) if not, at %s %.1f s a "
+		     "%u launches (about %s) if the differences are clear, and up to %u (%s) if "
+		     "not, at %s %.1f s a "
 		     "launch. A setting that does not apply is launched once. The budget is %s.",
 		     estimate->likely_launches,
 		     duration_text(estimate->likely_launches * estimate->launch_s).text,
@@ -422,17 +438,24 @@ char *vd_report_sweep_conf(const struct vd_sweep_table *table)
 		       table->keep.count ? percent_text(table->keep_change_percent.value).text :
 					   "no setting was shown to be better");
 	vd_for_each(id, &table->keep_hides)
-		vd_buffer_addf(&text, "# A workaround that hides a fault: vmdiag explain %s\n", *id);
+		vd_buffer_addf(&text, "# A workaround that hides a fault: vmdiag explain %s\n",
+			       *id);
 	/* The file takes the place of the one that these came from, and NCCL reads no quotes. */
 	vd_for_each(own, &table->sweep->environment) {
-		if (vd_starts(own->source, "/") && own->value && !vd_settings_get(&table->keep, own->name))
-			vd_buffer_addf(&text, "%s=%.*s\n", own->name, (int)strcspn(own->value, "\n"), own->value);
+		if (vd_starts(own->source, "/") && own->value &&
+		    !vd_settings_get(&table->keep, own->name))
+			vd_buffer_addf(&text, "%s=%.*s\n", own->name,
+				       (int)strcspn(own->value, "\n"), own->value);
 	}
 	vd_for_each(kept, &table->keep) {
 		if (*kept->value)
-			vd_buffer_addf(&text, "%s=%.*s\n", kept->name, (int)strcspn(kept->value, "\n"), kept->value);
+			vd_buffer_addf(&text, "%s=%.*s\n", kept->name,
+				       (int)strcspn(kept->value, "\n"), kept->value);
 		if (!*kept->value || vd_sweep_value(table->sweep, VD_SWEEP_BASELINE, kept->name))
-			vd_buffer_addf(&text, "# Unset %s in the environment, which wins over this file.\n", kept->name);
+			vd_buffer_addf(
+				&text,
+				"# Unset %s in the environment, which wins over this file.\n",
+				kept->name);
 	}
 	return vd_buffer_take(&text);
 }

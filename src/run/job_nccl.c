@@ -100,7 +100,8 @@ static int load(struct rank *rank, struct vd_error *err)
 
 static json_t *handle_probe(void **state, const json_t *request, struct vd_error *err)
 {
-	vd_auto(vd_node_facts) struct vd_node_facts *node = vd_node_collect(vd_collect_root(), NULL);
+	vd_auto(vd_node_facts) struct vd_node_facts *node =
+		vd_node_collect(vd_collect_root(), NULL);
 	struct rank *rank = take_request(state, request, err);
 
 	if (!rank || load(rank, err))
@@ -162,9 +163,9 @@ static json_t *handle_join(void **state, const json_t *request, struct vd_error 
 	if (!rank || parse_id(rank->request->id, &id, err) || load(rank, err))
 		return NULL;
 	bind_near_gpu(rank);
-	rank->bench = vd_bench_join(rank->cuda, rank->nccl, (int)rank->request->device, &id,
-				    (struct vd_rank){ rank->request->rank, rank->request->rank_count },
-				    err);
+	rank->bench = vd_bench_join(
+		rank->cuda, rank->nccl, (int)rank->request->device, &id,
+		(struct vd_rank){ rank->request->rank, rank->request->rank_count }, err);
 	return rank->bench ? json_object() : NULL;
 }
 
@@ -242,6 +243,7 @@ static json_t *handle_log(void **state, const json_t *request, struct vd_error *
 }
 
 const struct vd_verb vd_nccl_verbs[] = {
-	{ "nccl.probe", handle_probe },	    { "nccl.id", handle_id },	{ "nccl.join", handle_join },
-	{ "nccl.measure", handle_measure }, { "nccl.log", handle_log }, { 0 },
+	{ "nccl.probe", handle_probe }, { "nccl.id", handle_id },
+	{ "nccl.join", handle_join },	{ "nccl.measure", handle_measure },
+	{ "nccl.log", handle_log },	{ 0 },
 };

@@ -71,7 +71,8 @@ static int ms_of(struct wait wait)
 
 static struct wait start_wait(const struct runner *runner, size_t batch_size)
 {
-	double usual_s = runner->start_s ? runner->start_s * (PATIENCE + (double)batch_size) : FIRST_START_S;
+	double usual_s =
+		runner->start_s ? runner->start_s * (PATIENCE + (double)batch_size) : FIRST_START_S;
 
 	return wait_of(runner, fmax(fmax(usual_s, LEAST_START_S), runner->site.limits->timeout_s));
 }
@@ -100,8 +101,8 @@ static void show_progress(const struct runner *runner, const char *doing)
 	double left_s = fmin((now_s - runner->began_s) / (double)runner->launches * (double)likely,
 			     fmax(runner->deadline_s - now_s, 0));
 
-	vd_progress(runner->progress, "NCCL %zu/%zu, about %.0f s left: %s", done + 1, done + likely,
-		    ceil(left_s), doing);
+	vd_progress(runner->progress, "NCCL %zu/%zu, about %.0f s left: %s", done + 1,
+		    done + likely, ceil(left_s), doing);
 }
 
 static const struct vd_sweep_run *first_measured(const struct vd_sweep *sweep, unsigned setting)
@@ -122,11 +123,13 @@ static struct vd_bench_task *task_for(const struct vd_sweep *sweep, const struct
 
 	task->collective = sweep->collective;
 	for (size_t i = 0; i < sweep->sizes_bytes.count; i++) {
-		double fitting = pace ? fmin(round(timed_us / pace->time_us.at[i]), MAX_ITERATIONS) : 0;
+		double fitting =
+			pace ? fmin(round(timed_us / pace->time_us.at[i]), MAX_ITERATIONS) : 0;
 
 		*vd_push(&task->sizes_bytes) = sweep->sizes_bytes.at[i];
 		*vd_push(&task->iterations) = sweep->iterations.known ? sweep->iterations.value :
-					      pace ? (int64_t)fmax(fitting, MIN_ITERATIONS) : 1;
+					      pace ? (int64_t)fmax(fitting, MIN_ITERATIONS) :
+						     1;
 	}
 	return task;
 }
@@ -168,7 +171,8 @@ static bool measure(struct runner *runner, struct turn *turn, const struct vd_sw
 	    turn->run.outcome != VD_RUN_MEASURED)
 		return false;
 	if (!vd_sweep_run_is_timed(sweep, &turn->run)) {
-		vd_error_set(&turn->ranks->failure, VD_ERR_SYSTEM, "the GPU's clock gave no usable time");
+		vd_error_set(&turn->ranks->failure, VD_ERR_SYSTEM,
+			     "the GPU's clock gave no usable time");
 		return false;
 	}
 	/* In a batch the memory in use is all its launches'. */
@@ -194,7 +198,8 @@ static bool choose_size(struct runner *runner, struct turn *turn)
 	sweep->iterations = iterations;
 	/* A rehearsal's nodes all take their buffers from the same GPUs. */
 	if (good && turn->run.time_us.at[0] <= fast_us &&
-	    runner->room.gpu_free_bytes > 3 * LARGE_SIZE_BYTES * (sweep->rehearsal ? sweep->nodes.count : 1))
+	    runner->room.gpu_free_bytes >
+		    3 * LARGE_SIZE_BYTES * (sweep->rehearsal ? sweep->nodes.count : 1))
 		sweep->sizes_bytes.at[0] = LARGE_SIZE_BYTES;
 	return good;
 }
@@ -274,7 +279,8 @@ static void record(struct runner *runner, struct turn *turn)
 		vd_ranks_keep_log(turn->ranks, sweep);
 	if (runner->on_trial && !turn->ranks->failure.kind) {
 		runner->overlap = VD_MAX(runner->overlap / 2, 1);
-		vd_notice(runner->progress, "A launch failed beside others and ran alone, so fewer now start together.");
+		vd_notice(runner->progress, "A launch failed beside others and ran alone, so fewer "
+					    "now start together.");
 	}
 	runner->on_trial = false;
 	runner->launches++;
@@ -292,8 +298,12 @@ static bool run_launch(struct runner *runner, struct vd_sweep_launch launch, str
 	bool joined = !ranks->failure.kind;
 
 	show_progress(runner, label);
-	if (joined && !vd_cluster_settle(runner->site.cluster, &ranks->failure))
+	if (joined && !vd_cluster_settle(runner->site.cluster, &ranks->failure)) {
+		double began_s = vd_now_s();
+
 		take_turn(runner, &turn);
+		turn.run.wall_s = vd_now_s() - began_s;
+	}
 	sweep->end = end_from(&turn);
 
 	bool retry = !sweep->end && crowded && may_be_crowding(&ranks->failure, joined);
@@ -330,7 +340,8 @@ static void start_batch(struct runner *runner, const struct vd_sweep_launch *lau
 	show_progress(runner, "starting");
 	for (size_t i = 0; i < count; i++)
 		vd_ranks_start(&batch[i], &runner->site,
-			       &runner->sweep->settings.at[launches[i].setting].values, ms_of(wait));
+			       &runner->sweep->settings.at[launches[i].setting].values,
+			       ms_of(wait));
 	for (size_t i = 0; i < count; i++)
 		vd_ranks_join(&batch[i], ms_of(wait_of(runner, wait.seconds)));
 	for (size_t i = 0; i < count; i++) {
@@ -368,7 +379,8 @@ static size_t batch_size(const struct runner *runner, size_t waiting)
 		return left_s > 0;
 
 	/* About half of a start-up is spent in the GPU's driver, which serves one at a time. */
-	double affordable = floor((left_s - runner->start_s / 2) / (runner->start_s / 2 + runner->measure_s));
+	double affordable =
+		floor((left_s - runner->start_s / 2) / (runner->start_s / 2 + runner->measure_s));
 	size_t most = runner->on_trial ? 1 : runner->overlap;
 
 	if (!runner->site.limits->overlap)
@@ -424,7 +436,8 @@ int vd_sweep_run(struct vd_cluster *cluster, struct vd_evidence *evidence, struc
 	if (!failed) {
 		unsigned fitting = MAX_PROCESSES / runner.site.ranks_per_machine;
 
-		runner.overlap = limits->overlap ? limits->overlap : VD_MAX(VD_MIN(fitting, MAX_OVERLAP), 1);
+		runner.overlap =
+			limits->overlap ? limits->overlap : VD_MAX(VD_MIN(fitting, MAX_OVERLAP), 1);
 		run_all(&runner);
 		/* Whatever the caller measures next must find the GPUs idle. */
 		vd_cluster_settle(cluster, NULL);
@@ -437,9 +450,11 @@ int vd_sweep_run(struct vd_cluster *cluster, struct vd_evidence *evidence, struc
 struct vd_sweep_estimate vd_sweep_estimate(const struct vd_sweep *sweep, double budget_s)
 {
 	struct vd_sweep_estimate estimate = { .budget_s = budget_s };
-	double each_s = sweep->runs.count && sweep->elapsed_s > 0 ?
-				sweep->elapsed_s / (double)sweep->runs.count :
-				GUESSED_OVERHEAD_S + fmax(TIMED_S, LEAST_TIMED_S * (double)sweep->sizes_bytes.count);
+	double each_s =
+		sweep->runs.count && sweep->elapsed_s > 0 ?
+			sweep->elapsed_s / (double)sweep->runs.count :
+			GUESSED_OVERHEAD_S +
+				fmax(TIMED_S, LEAST_TIMED_S * (double)sweep->sizes_bytes.count);
 	size_t likely, most;
 
 	vd_sweep_launches_left(sweep, &likely, &most);

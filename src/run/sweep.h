@@ -25,7 +25,8 @@ int vd_sweep_run(struct vd_cluster *cluster, struct vd_evidence *evidence, struc
 		 const struct vd_sweep_limits *limits, const struct vd_progress *progress,
 		 struct vd_error *err);
 
-/* How long the rest of a sweep will take: at its own pace if it has begun, else at a guessed one. */
+/* How long the rest of a sweep will take: at its own pace if it has begun, else at a guessed one.
+ */
 struct vd_sweep_estimate vd_sweep_estimate(const struct vd_sweep *sweep, double budget_s);
 
 #endif

@@ -248,8 +248,11 @@ int vd_sweep_check_plan(const struct vd_sweep *sweep, struct vd_error *err)
 	vd_for_each(setting, &sweep->settings)
 		sound &= is_sound_setting(setting);
 	vd_for_each(run, &sweep->runs)
-		sound &= run->setting < sweep->settings.count && run->round <= 2 * VD_SWEEP_MAX_REPEATS;
-	return sound ? 0 : vd_fail(err, VD_ERR_INPUT, "the sweep's settings, sizes or runs are damaged");
+		sound &= run->setting < sweep->settings.count &&
+			 run->round <= 2 * VD_SWEEP_MAX_REPEATS;
+	return sound ? 0 :
+		       vd_fail(err, VD_ERR_INPUT,
+			       "the sweep's settings, sizes or runs are damaged");
 }
 
 /* Once all of GPUDirect is off its reads are too, so the pair would only repeat the one. */

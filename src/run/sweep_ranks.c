@@ -46,7 +46,8 @@ void vd_ranks_start(struct vd_ranks *ranks, const struct vd_sweep_site *site,
 		/* NCCL refuses two ranks on one GPU unless it takes them for two machines. */
 		if (vd_cluster_is_rehearsal(site->cluster))
 			vd_settings_set(&env, "NCCL_HOSTID", node_of(ranks, rank), NULL);
-		ranks->workers[rank] = vd_worker_new(site->cluster, site->places.at[rank].node, &env);
+		ranks->workers[rank] =
+			vd_worker_new(site->cluster, site->places.at[rank].node, &env);
 	}
 	vd_worker_send(ranks->workers[0], "nccl.id", request_for(ranks, 0, NULL), timeout_ms);
 }
@@ -59,7 +60,8 @@ void vd_ranks_join(struct vd_ranks *ranks, int timeout_ms)
 	if (!reply)
 		ranks->failed_node = vd_copy(node_of(ranks, 0));
 	for (size_t rank = 0; reply && rank < count_of(ranks); rank++)
-		vd_worker_send(ranks->workers[rank], "nccl.join", request_for(ranks, rank, id), timeout_ms);
+		vd_worker_send(ranks->workers[rank], "nccl.join", request_for(ranks, rank, id),
+			       timeout_ms);
 }
 
 /* When one rank is stuck all are, so a deadline names no node. */
@@ -69,7 +71,8 @@ static int wait_for_all(struct vd_ranks *ranks)
 		return -1;
 	if (!vd_workers_wait(ranks->workers, count_of(ranks), &ranks->failure))
 		return 0;
-	for (size_t rank = 0; ranks->failure.kind == VD_ERR_CRASH && rank < count_of(ranks); rank++) {
+	for (size_t rank = 0; ranks->failure.kind == VD_ERR_CRASH && rank < count_of(ranks);
+	     rank++) {
 		if (!ranks->failed_node && !vd_worker_alive(ranks->workers[rank]))
 			ranks->failed_node = vd_copy(node_of(ranks, rank));
 	}
@@ -117,7 +120,8 @@ static void narrow_room(struct vd_sweep_room *room, const struct vd_sweep_site *
 			const struct vd_bench_task *task, const struct vd_rank_result *result)
 {
 	uint64_t buffer_bytes = 2 * (uint64_t)task->sizes_bytes.at[task->sizes_bytes.count - 1];
-	uint64_t spare_bytes = result->gpu_free_bytes - VD_MIN(result->gpu_free_bytes, buffer_bytes);
+	uint64_t spare_bytes =
+		result->gpu_free_bytes - VD_MIN(result->gpu_free_bytes, buffer_bytes);
 	unsigned on_gpu = times_within(spare_bytes / 2, result->gpu_used_bytes);
 	unsigned on_host = times_within(result->host_free_bytes / 2,
 					result->host_used_bytes * site->ranks_per_machine);
@@ -126,8 +130,9 @@ static void narrow_room(struct vd_sweep_room *room, const struct vd_sweep_site *
 	room->launches = VD_MIN(room->launches, VD_MIN(on_gpu, on_host));
 }
 
-static void add_result(const struct vd_ranks *ranks, size_t rank, const struct vd_rank_result *result,
-		       bool keep_counters, struct vd_sweep_run *run)
+static void add_result(const struct vd_ranks *ranks, size_t rank,
+		       const struct vd_rank_result *result, bool keep_counters,
+		       struct vd_sweep_run *run)
 {
 	for (size_t size = 0; size < run->time_us.count; size++)
 		run->time_us.at[size] += result->time_us.at[size] / (double)count_of(ranks);
@@ -137,9 +142,11 @@ static void add_result(const struct vd_ranks *ranks, size_t rank, const struct v
 		vd_sweep_used_add(vd_ensure(run->used), result->used);
 	add_counters(run, result->counters);
 	if (keep_counters && result->counters && result->counters->series.count) {
-		struct vd_machine *machine = vd_machine_get(ranks->site->evidence, node_of(ranks, rank));
+		struct vd_machine *machine =
+			vd_machine_get(ranks->site->evidence, node_of(ranks, rank));
 
-		vd_struct_merge(&vd_counter_facts_type, vd_ensure(machine->counters), result->counters);
+		vd_struct_merge(&vd_counter_facts_type, vd_ensure(machine->counters),
+				result->counters);
 	}
 }
 
@@ -170,19 +177,22 @@ int vd_ranks_measure(struct vd_ranks *ranks, const struct vd_bench_task *task, i
 	for (size_t rank = 0; rank < count_of(ranks); rank++) {
 		vd_autojson *reply = vd_worker_reply(ranks->workers[rank], &ranks->failure);
 		vd_auto(vd_rank_result) struct vd_rank_result *result =
-			reply ? vd_struct_parse(&vd_rank_result_type, reply, &ranks->failure) : NULL;
+			reply ? vd_struct_parse(&vd_rank_result_type, reply, &ranks->failure) :
+				NULL;
 
 		if (!result)
 			return -1;
 		if (result->time_us.count != run->time_us.count)
-			return vd_fail(&ranks->failure, VD_ERR_SYSTEM, "rank %zu timed other sizes", rank);
+			return vd_fail(&ranks->failure, VD_ERR_SYSTEM, "rank %zu timed other sizes",
+				       rank);
 		add_result(ranks, rank, result, keep_counters, run);
 		narrow_room(room, ranks->site, task, result);
 		wrong_values += result->wrong_values;
 	}
 	if (wrong_values) {
 		run->outcome = VD_RUN_WRONG_VALUES;
-		run->detail = vd_format("%" PRIu64 " wrong value%s", wrong_values, vd_plural(wrong_values));
+		run->detail = vd_format("%" PRIu64 " wrong value%s", wrong_values,
+					vd_plural(wrong_values));
 	}
 	return 0;
 }
@@ -205,7 +215,8 @@ void vd_ranks_keep_log(struct vd_ranks *ranks, const struct vd_sweep *sweep)
 			vd_worker_send(ranks->workers[rank], "nccl.log", NULL, LOG_TIMEOUT_MS);
 	}
 	for (size_t rank = 0; rank < count_of(ranks); rank++) {
-		vd_autojson *reply = asked[rank] ? vd_worker_reply(ranks->workers[rank], NULL) : NULL;
+		vd_autojson *reply =
+			asked[rank] ? vd_worker_reply(ranks->workers[rank], NULL) : NULL;
 		vd_auto(vd_nccl_job) struct vd_nccl_job *job =
 			reply ? vd_struct_parse(&vd_nccl_job_type, reply, NULL) : NULL;
 

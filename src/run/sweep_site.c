@@ -19,7 +19,8 @@ static void note_first_node(struct vd_sweep *found, const struct vd_sweep_site *
 	found->nccl_version = vd_int(probe->version);
 	found->nccl_library = vd_copy(probe->library);
 	vd_for_each(setting, &probe->environment) {
-		const struct vd_setting *given = vd_list_find(&vd_setting_type, &site->env, setting->name);
+		const struct vd_setting *given =
+			vd_list_find(&vd_setting_type, &site->env, setting->name);
 
 		if (setting->name && setting->value && !vd_starts(setting->name, "NCCL_DEBUG"))
 			vd_settings_set(&found->environment, setting->name, setting->value,
@@ -72,7 +73,8 @@ static int probe_nodes(struct vd_sweep_site *site, struct vd_sweep *found, int t
 	}
 	for (size_t i = 0; i < count; i++) {
 		if (take_probe(site, workers[i], found, err))
-			vd_settings_set(&left_out, vd_cluster_name(site->cluster, vd_worker_node(workers[i])),
+			vd_settings_set(&left_out,
+					vd_cluster_name(site->cluster, vd_worker_node(workers[i])),
 					err->message, NULL);
 		vd_worker_free(workers[i]);
 	}
@@ -106,15 +108,19 @@ static int check_same_site(const struct vd_sweep *sweep, const struct vd_sweep *
 	vd_autofree char *now = vd_strings_brief(&found->nodes, 8);
 
 	if (!vd_strings_same(&sweep->nodes, &found->nodes) || sweep->ranks != found->ranks)
-		return vd_fail(err, VD_ERR_USAGE,
-			       "the sweep was begun on %u GPUs of %s, and cannot go on with %u of %s; "
-			       "name the same nodes",
-			       sweep->ranks, then, found->ranks, now);
+		return vd_fail(
+			err, VD_ERR_USAGE,
+			"the sweep was begun on %u GPUs of %s, and cannot go on with %u of %s; "
+			"name the same nodes",
+			sweep->ranks, then, found->ranks, now);
 	if (sweep->nccl_version.value != found->nccl_version.value)
-		return vd_fail(err, VD_ERR_USAGE, "the sweep was begun with another version of NCCL");
-	if (changed)
 		return vd_fail(err, VD_ERR_USAGE,
-			       "%s has changed since the sweep was begun, so the baseline is another", changed);
+			       "the sweep was begun with another version of NCCL");
+	if (changed)
+		return vd_fail(
+			err, VD_ERR_USAGE,
+			"%s has changed since the sweep was begun, so the baseline is another",
+			changed);
 	return 0;
 }
 
@@ -123,10 +129,12 @@ static int drop_empty_sizes(struct vd_sweep *sweep, struct vd_error *err)
 	struct vd_ints *sizes = &sweep->sizes_bytes;
 
 	while (sizes->count &&
-	       !vd_collective_shape(sweep->collective, (uint64_t)*sizes->at, sweep->ranks).part_count) {
+	       !vd_collective_shape(sweep->collective, (uint64_t)*sizes->at, sweep->ranks)
+			.part_count) {
 		vd_remove(sizes, 0);
 		if (!sizes->count)
-			return vd_fail(err, VD_ERR_USAGE, "%s over %u ranks needs at least %u bytes",
+			return vd_fail(err, VD_ERR_USAGE,
+				       "%s over %u ranks needs at least %u bytes",
 				       vd_collective_names[sweep->collective], sweep->ranks,
 				       16 * sweep->ranks);
 	}

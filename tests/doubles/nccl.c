@@ -9,8 +9,8 @@
  *   VD_FAKE_NCCL_VERSION=21004
  *   VD_FAKE_NCCL_LOCKS=FOLDER    a GPU takes one process, as in exclusive mode
  *   VD_FAKE_NCCL_EFFECTS="NCCL_A=1:1.3 NCCL_B=2:hang"
- *                                while a variable has that value: a factor on the bandwidth, or hang,
- *                                crash, refuse or corrupt
+ *                                while a variable has that value: a factor on the bandwidth, or
+ * hang, crash, refuse or corrupt
  */
 #include <fcntl.h>
 #include <stdarg.h>
@@ -96,7 +96,8 @@ static void take_effects(struct ncclComm *comm)
 	char effects[1024], *rest = NULL;
 
 	snprintf(effects, sizeof(effects), "%s", setting("VD_FAKE_NCCL_EFFECTS", ""));
-	for (char *name = strtok_r(effects, "= ", &rest); name; name = strtok_r(NULL, "= ", &rest)) {
+	for (char *name = strtok_r(effects, "= ", &rest); name;
+	     name = strtok_r(NULL, "= ", &rest)) {
 		const char *value = strtok_r(NULL, ":", &rest);
 		const char *effect = strtok_r(NULL, " ", &rest);
 
@@ -132,7 +133,8 @@ static void log_network(const struct ncclComm *comm)
 	if (!getenv("NCCL_HOSTID"))
 		return;
 	info("Channel 00/0 : %d[0] -> %d[0] [receive] via NET/%s/0%s",
-	     (comm->rank + comm->count - 1) % comm->count, comm->rank, network, gdr ? "/GDRDMA" : "");
+	     (comm->rank + comm->count - 1) % comm->count, comm->rank, network,
+	     gdr ? "/GDRDMA" : "");
 	info("Channel 00/0 : %d[0] -> %d[0] [send] via NET/%s/0%s", comm->rank,
 	     (comm->rank + 1) % comm->count, network, gdr_read ? "/GDRDMA" : "");
 }
@@ -272,7 +274,8 @@ int ncclAllGather(const void *from, void *to, size_t part, int type, struct nccl
 		return VD_NCCL_INVALID_USAGE;
 	for (int rank = 0; rank < comm->count; rank++)
 		memcpy((float *)to + rank * part, comm->board->slots[rank], part * sizeof(float));
-	return end(comm, stream, (float *)to + part * comm->count - 1, (double)part * (comm->count - 1));
+	return end(comm, stream, (float *)to + part * comm->count - 1,
+		   (double)part * (comm->count - 1));
 }
 
 int ncclBroadcast(const void *from, void *to, size_t count, int type, int root,
@@ -322,5 +325,6 @@ int ncclGroupEnd(void)
 		       one->count * sizeof(float));
 		moved += one->peer == comm->rank ? 0 : (double)one->count;
 	}
-	return end(comm, group_stream, receives[receive_count - 1].to + receives[0].count - 1, moved);
+	return end(comm, group_stream, receives[receive_count - 1].to + receives[0].count - 1,
+		   moved);
 }
