@@ -26,5 +26,6 @@ libraries = loaded + [
 
 subdir('src')
 vmdiag = executable('vmdiag', 'src/cli/main.c', dependencies: core, install: true)
+subdir('packaging')
 subdir('tests')
 subdir('bench')

@@ -126,6 +126,8 @@ json_t *vd_struct_to_json(const struct vd_type *type, const void *object);
 int vd_struct_from_json(const struct vd_type *type, void *object, const json_t *json,
 			struct vd_error *err);
 void *vd_struct_parse(const struct vd_type *type, const json_t *json, struct vd_error *err);
+/* The type as JSON Schema. The types within it are added to `definitions`, for "$defs". */
+json_t *vd_type_describe(const struct vd_type *type, json_t *definitions);
 
 /* Frees what the object owns and zeroes it; _free also frees the object, and takes NULL. */
 void vd_struct_clear(const struct vd_type *type, void *object);

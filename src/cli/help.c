@@ -5,20 +5,14 @@
 static void exit_statuses(struct vd_term *term)
 {
 	vd_term_heading(term, "Exit status");
-	vd_term_text(
-		term, 2, VD_PLAIN,
-		"0 no warning or error found; 1 some found; 2 wrong usage or unreadable input; "
-		"3 a measurement that was asked for could not be made.");
+	vd_term_text(term, 2, VD_PLAIN, VD_HELP_STATUSES);
 }
 
 void vd_help_overview(struct vd_term *term)
 {
-	vd_term_text(term, 0, VD_PLAIN, "Usage: vmdiag COMMAND [OPTION...]");
+	vd_term_text(term, 0, VD_PLAIN, "Usage: vmdiag COMMAND [OPTION]...");
 	vd_term_blank(term);
-	vd_term_text(
-		term, 0, VD_PLAIN,
-		"Finds where a GPU cluster loses bandwidth, and says what to change. It changes "
-		"nothing itself. Start with 'vmdiag check'.");
+	vd_term_text(term, 0, VD_PLAIN, VD_HELP_PURPOSE);
 	vd_term_heading(term, "Commands");
 	for (const struct vd_command *const *command = vd_commands; *command; command++) {
 		vd_autofree char *name = vd_format("%-12s", (*command)->name);
@@ -33,14 +27,25 @@ void vd_help_overview(struct vd_term *term)
 	exit_statuses(term);
 }
 
-static void describe_option(struct vd_term *term, const struct vd_option *option)
+char *vd_option_form(const struct vd_option *option)
 {
 	const char letter[] = { '-', option->letter, ',', ' ', '\0' };
-	vd_autofree char *form = vd_format("%s--%s%s%s", option->letter ? letter : "", option->name,
-					   option->value ? " " : "", vd_or(option->value, ""));
+
+	return vd_format("%s--%s%s%s", option->letter ? letter : "", option->name,
+			 option->value ? " " : "", vd_or(option->value, ""));
+}
+
+char *vd_option_help(const struct vd_option *option)
+{
 	vd_autofree char *choices = option->choices ? vd_option_choices(option, ", ") : NULL;
-	vd_autofree char *help =
-		vd_format("%s%s%s", option->help, choices ? ": " : "", vd_or(choices, ""));
+
+	return vd_format("%s%s%s", option->help, choices ? ": " : "", vd_or(choices, ""));
+}
+
+static void describe_option(struct vd_term *term, const struct vd_option *option)
+{
+	vd_autofree char *form = vd_option_form(option);
+	vd_autofree char *help = vd_option_help(option);
 	vd_autofree char *label = vd_format("%-*s", HELP_COLUMN - 3, form);
 
 	if (strlen(form) < HELP_COLUMN - 3) {
@@ -57,7 +62,7 @@ void vd_help_command(struct vd_term *term, const struct vd_command *command,
 	vd_autostrings struct vd_strings forms = { 0 };
 	const char *title = NULL;
 
-	vd_strings_split(&forms, vd_or(command->usage, "[OPTION...]"), "\n");
+	vd_strings_split(&forms, vd_or(command->usage, "[OPTION]..."), "\n");
 	vd_for_each(form, &forms) {
 		vd_autofree char *label =
 			vd_format("%6s vmdiag %s", form == forms.at ? "Usage:" : "", command->name);

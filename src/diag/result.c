@@ -57,6 +57,31 @@ json_t *vd_result_to_json(const struct vd_result *result)
 	return json;
 }
 
+json_t *vd_result_schema(void)
+{
+	json_t *definitions = json_object();
+	json_t *evidence = vd_type_describe(&vd_evidence_type, definitions);
+	json_t *schema = json_pack("{ss ss s[ssssss]}", "$schema",
+				   "https://json-schema.org/draft/2020-12/schema", "title",
+				   "A vmdiag result", "required", "format", "vmdiag", "findings",
+				   "not_checked", "inputs", "evidence");
+
+	json_object_update_new(schema, vd_type_describe(&vd_result_type, definitions));
+
+	json_t *top = json_object_get(schema, "properties");
+
+	json_object_set_new(top, "format", json_pack("{si}", "const", VD_RESULT_FORMAT));
+	json_object_set_new(top, "vmdiag", json_pack("{ss}", "type", "string"));
+	repeat_at_top(top, json_object_get(evidence, "properties"), "inputs");
+	repeat_at_top(top, json_object_get(evidence, "properties"), "skipped");
+	json_object_set_new(top, "evidence", evidence);
+	json_object_set_new(json_object_get(definitions, "finding"), "required",
+			    json_pack("[sssssss]", "id", "severity", "certainty", "subjects",
+				      "summary", "evidence", "fix"));
+	json_object_set_new(schema, "$defs", definitions);
+	return schema;
+}
+
 struct vd_evidence *vd_result_evidence(const json_t *saved, struct vd_error *err)
 {
 	json_int_t format = json_integer_value(json_object_get(saved, "format"));

@@ -47,6 +47,8 @@ size_t vd_result_count(const struct vd_result *result, enum vd_severity severity
 
 /* The whole result, evidence included. */
 json_t *vd_result_to_json(const struct vd_result *result);
+/* The JSON Schema that every result meets. */
+json_t *vd_result_schema(void);
 /* The evidence that a saved result holds. */
 struct vd_evidence *vd_result_evidence(const json_t *saved, struct vd_error *err);
 
