@@ -1,6 +1,99 @@
-/* PLACEHOLDER */
+/* The files that describe a topology, a virtual machine, or which device is which. */
 #include "run/kinds.h"
 
+#include "topo/read.h"
+
+static int keep_tree(struct vd_reading *reading, struct vd_topo_tree *tree)
+{
+	if (!tree)
+		return -1;
+	*vd_push(&vd_ensure(reading->machine->topo)->trees) = *tree;
+	free(tree);
+	return 0;
+}
+
+static int keep_domain(struct vd_reading *reading, struct vd_topo_domain *domain)
+{
+	if (!domain)
+		return -1;
+	*vd_push(&vd_ensure(reading->machine->topo)->domains) = *domain;
+	free(domain);
+	return 0;
+}
+
+static bool is_nccl(const struct vd_text *text)
+{
+	return vd_topo_nccl_detect(text->bytes);
+}
+
+static int read_nccl(const struct vd_text *text, struct vd_reading *reading, struct vd_error *err)
+{
+	return keep_tree(reading, vd_topo_nccl_read(text, err));
+}
+
+static bool is_hwloc(const struct vd_text *text)
+{
+	return vd_topo_hwloc_detect(text->bytes);
+}
+
+static int read_hwloc(const struct vd_text *text, struct vd_reading *reading, struct vd_error *err)
+{
+	return keep_tree(reading, vd_topo_hwloc_read(text, err));
+}
+
+static bool is_matrix(const struct vd_text *text)
+{
+	return vd_topo_matrix_detect(text->bytes);
+}
+
+static int read_matrix(const struct vd_text *text, struct vd_reading *reading, struct vd_error *err)
+{
+	return keep_tree(reading, vd_topo_matrix_read(text, err));
+}
+
+static bool is_libvirt(const struct vd_text *text)
+{
+	return vd_topo_libvirt_detect(text->bytes);
+}
+
+static int read_libvirt(const struct vd_text *text, struct vd_reading *reading, struct vd_error *err)
+{
+	return keep_domain(reading, vd_topo_libvirt_read(text, err));
+}
+
+static bool is_qemu(const struct vd_text *text)
+{
+	return vd_topo_qemu_detect(text->bytes);
+}
+
+static int read_qemu(const struct vd_text *text, struct vd_reading *reading, struct vd_error *err)
+{
+	vd_autostrings struct vd_strings words = { 0 };
+	struct vd_topo_domain *domain;
+
+	vd_topo_qemu_words(text->bytes, &words);
+	domain = vd_topo_qemu_read(text->name, &words, err);
+	if (domain)
+		domain->definition = vd_copy(text->bytes);
+	return keep_domain(reading, domain);
+}
+
+static bool is_map(const struct vd_text *text)
+{
+	return vd_topo_map_detect(text->bytes);
+}
+
+static int read_map(const struct vd_text *text, struct vd_reading *reading, struct vd_error *err)
+{
+	return vd_topo_map_read(text, &vd_ensure(reading->machine->topo)->map, err);
+}
+
 const struct vd_kind vd_topo_kinds[] = {
+	{ .name = "libvirt", .recognise = is_libvirt, .read = read_libvirt },
+	{ .name = "nccl-xml", .recognise = is_nccl, .read = read_nccl },
+	{ .name = "hwloc", .recognise = is_hwloc, .read = read_hwloc },
+	{ .name = "nvidia-smi", .recognise = is_matrix, .read = read_matrix },
+	{ .name = "qemu", .recognise = is_qemu, .read = read_qemu },
+	{ .name = "map", .recognise = is_map, .read = read_map },
 	{ 0 },
 };

@@ -1,0 +1,196 @@
+#include "topo/devices.h"
+
+#include <math.h>
+
+#define AMD 0x1002
+#define BROADCOM_PLX 0x1000
+#define QEMU_SWITCH_VENDOR 0x104c
+#define QEMU_SWITCH_DEVICE 0x8232
+#define CLASS_INFINIBAND 0x0207
+
+struct id_range {
+	int vendor, first, last;
+	int value;
+};
+
+static const struct id_range sm_ranges[] = {
+	{ VD_TOPO_NVIDIA, 0x0fc0, 0x12ff, 35 },	 { VD_TOPO_NVIDIA, 0x1300, 0x14ff, 52 },
+	{ VD_TOPO_NVIDIA, 0x15f0, 0x15ff, 60 },	 { VD_TOPO_NVIDIA, 0x1b00, 0x1d7f, 61 },
+	{ VD_TOPO_NVIDIA, 0x1d80, 0x1dff, 70 },	 { VD_TOPO_NVIDIA, 0x1e00, 0x1fff, 75 },
+	{ VD_TOPO_NVIDIA, 0x2080, 0x20ff, 80 },	 { VD_TOPO_NVIDIA, 0x2200, 0x227f, 86 },
+	{ VD_TOPO_NVIDIA, 0x2300, 0x237f, 90 },	 { VD_TOPO_NVIDIA, 0x2400, 0x25ff, 86 },
+	{ VD_TOPO_NVIDIA, 0x2680, 0x28ff, 89 },	 { VD_TOPO_NVIDIA, 0x2900, 0x29ff, 100 },
+	{ VD_TOPO_NVIDIA, 0x2b80, 0x2fff, 120 }, { VD_TOPO_NVIDIA, 0x3180, 0x31ff, 103 },
+};
+
+/* Add-in cards of the generations that also come on NVLink boards. */
+static const int card_ids[] = { 0x15f7, 0x15f8, 0x1d81, 0x1db4, 0x1db6, 0x1df6, 0x20b5, 0x20b7,
+				0x20f1, 0x20f5, 0x20f6, 0x2321, 0x2322, 0x2331, 0x233a, 0x233b };
+static const int grace_gpu_ids[] = { 0x2342, 0x2348, 0x2941, 0x31c2 };
+static const int mellanox_vf_ids[] = { 0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e };
+
+/* Ethernet cards whose family can do RDMA. */
+static const struct id_range rdma_ranges[] = {
+	{ VD_TOPO_MELLANOX, 0, 0xffff, 1 },    { 0x1d0f, 0xefa0, 0xefaf, 1 }, /* EFA */
+	{ 0x14e4, 0x1750, 0x181f, 1 }, /* Broadcom Thor */
+	{ 0x8086, 0x1591, 0x159b, 1 }, /* E810 */
+	{ 0x1dd8, 0, 0xffff, 1 }, /* Pensando */
+	{ 0x17db, 0, 0xffff, 1 }, /* Slingshot */
+};
+
+static const double generation_gts[] = { 0, 2.5, 5, 8, 16, 32, 64 };
+static const char *const speed_texts[] = {
+	"Unknown",	  "2.5 GT/s PCIe",  "5.0 GT/s PCIe",  "8.0 GT/s PCIe",
+	"16.0 GT/s PCIe", "32.0 GT/s PCIe", "64.0 GT/s PCIe",
+};
+static const char *const old_speed_texts[] = {
+	NULL, "2.5 GT/s", "5 GT/s", "8 GT/s", "16 GT/s", "32 GT/s", NULL,
+};
+
+static bool is(struct vd_int fact, int64_t value)
+{
+	return fact.known && fact.value == value;
+}
+
+static int look_up(const struct id_range *ranges, size_t count, const struct vd_topo_node *node)
+{
+	for (size_t i = 0; i < count; i++)
+		if (is(node->vendor, ranges[i].vendor) && node->device.value >= ranges[i].first &&
+		    node->device.value <= ranges[i].last)
+			return ranges[i].value;
+	return 0;
+}
+
+static bool listed(const int *ids, size_t count, int vendor, const struct vd_topo_node *node)
+{
+	for (size_t i = 0; i < count; i++)
+		if (is(node->vendor, vendor) && is(node->device, ids[i]))
+			return true;
+	return false;
+}
+
+enum vd_topo_kind vd_topo_kind_by_class(const struct vd_topo_node *node)
+{
+	int64_t code = node->class_code.value >> 8;
+	bool maker = !node->vendor.known || is(node->vendor, VD_TOPO_NVIDIA) || is(node->vendor, AMD);
+
+	if (code == VD_TOPO_CLASS_SWITCH >> 8)
+		return VD_TOPO_SWITCH;
+	if ((code >> 8 == 0x03 || code == 0x1200) && maker)
+		return VD_TOPO_GPU;
+	if (code == VD_TOPO_CLASS_NIC >> 8 || code == CLASS_INFINIBAND || code == 0x0208)
+		return VD_TOPO_NIC;
+	return VD_TOPO_OTHER;
+}
+
+bool vd_topo_may_do_rdma(const struct vd_topo_node *nic)
+{
+	return nic->class_code.value >> 8 == CLASS_INFINIBAND || !nic->vendor.known ||
+	       look_up(rdma_ranges, VD_COUNT(rdma_ranges), nic);
+}
+
+bool vd_topo_is_vf(const struct vd_topo_node *nic)
+{
+	return nic->physfn || listed(mellanox_vf_ids, VD_COUNT(mellanox_vf_ids), VD_TOPO_MELLANOX, nic);
+}
+
+bool vd_topo_is_nvswitch(const struct vd_topo_node *node)
+{
+	return is(node->vendor, VD_TOPO_NVIDIA) && node->class_code.value >> 8 == 0x0680;
+}
+
+bool vd_topo_is_qemu_switch(const struct vd_topo_node *node)
+{
+	return is(node->vendor, QEMU_SWITCH_VENDOR) && is(node->device, QEMU_SWITCH_DEVICE);
+}
+
+void vd_topo_make_qemu_switch(struct vd_topo_node *node)
+{
+	node->class_code = vd_int(VD_TOPO_CLASS_SWITCH);
+	node->vendor = vd_int(QEMU_SWITCH_VENDOR);
+	node->device = vd_int(QEMU_SWITCH_DEVICE);
+	vd_topo_set_link(node, vd_topo_speed_text(1), vd_int(1));
+}
+
+static bool is_broadcom(const struct vd_topo_node *node, int device, int subsystem_digit)
+{
+	return node->kind == VD_TOPO_SWITCH && is(node->vendor, BROADCOM_PLX) &&
+	       is(node->device, device) && is(node->subsystem_vendor, BROADCOM_PLX) &&
+	       node->subsystem_device.known &&
+	       node->subsystem_device.value >> 12 == subsystem_digit;
+}
+
+bool vd_topo_absorbs(const struct vd_topo_node *upper, const struct vd_topo_node *lower)
+{
+	return (is_broadcom(upper, 0xc010, 0xa) && is_broadcom(lower, 0xc010, 0xa)) ||
+	       (is_broadcom(upper, 0xc030, 0x0) && is_broadcom(lower, 0xc030, 0x1));
+}
+
+const char *vd_topo_arch_text(const char *machine)
+{
+	if (vd_same(machine, "aarch64"))
+		return "arm64";
+	return vd_starts(machine, "ppc64") ? "ppc64" : machine;
+}
+
+int vd_topo_sm_by_id(const struct vd_topo_node *gpu)
+{
+	return look_up(sm_ranges, VD_COUNT(sm_ranges), gpu);
+}
+
+bool vd_topo_is_pcie_card(const struct vd_topo_node *gpu)
+{
+	int sm = vd_topo_sm_by_id(gpu);
+
+	if (sm && sm != 60 && sm != 70 && sm != 80 && sm != 90 && sm != 100 && sm != 103)
+		return true;
+	return is(gpu->class_code, 0x030000) ||
+	       listed(card_ids, VD_COUNT(card_ids), VD_TOPO_NVIDIA, gpu);
+}
+
+bool vd_topo_is_grace_gpu(const struct vd_topo_node *gpu)
+{
+	return gpu->c2c_gbytes_s.value > 0 ||
+	       listed(grace_gpu_ids, VD_COUNT(grace_gpu_ids), VD_TOPO_NVIDIA, gpu);
+}
+
+int vd_topo_generation_read(const char *link_speed)
+{
+	for (int generation = 1; generation < (int)VD_COUNT(speed_texts); generation++)
+		if (vd_starts(link_speed, speed_texts[generation]) ||
+		    (old_speed_texts[generation] &&
+		     vd_starts(link_speed, old_speed_texts[generation])))
+			return generation;
+	return 0;
+}
+
+int vd_topo_generation_of_gts(double link_gts)
+{
+	for (int generation = 1; generation < (int)VD_COUNT(generation_gts); generation++)
+		if (fabs(link_gts - generation_gts[generation]) < 0.1)
+			return generation;
+	return 0;
+}
+
+int vd_topo_generation_meant(const char *link_speed)
+{
+	return link_speed ? vd_topo_generation_of_gts(strtod(link_speed, NULL)) : 0;
+}
+
+const char *vd_topo_speed_text(int generation)
+{
+	return speed_texts[generation];
+}
+
+int vd_topo_width(const struct vd_topo_node *node)
+{
+	return node->link_width.value > 0 ? (int)node->link_width.value : VD_TOPO_FULL_WIDTH;
+}
+
+double vd_topo_link_gbytes_s(const struct vd_topo_node *node)
+{
+	int generation = vd_topo_generation_read(node->link_speed);
+
+	/* 3 GB/s at Gen1 x16, doubling with each generation; unknown text counts as Gen3. */
+	return 1.5 * (1 << (generation ? generation : 3)) * vd_topo_width(node) / VD_TOPO_FULL_WIDTH;
+}

@@ -1,0 +1,44 @@
+/* What PCI ids and link texts mean, to vmdiag and to NCCL. */
+#ifndef VD_TOPO_DEVICES_H
+#define VD_TOPO_DEVICES_H
+
+#include "topo/tree.h"
+
+#define VD_TOPO_NVIDIA 0x10de
+#define VD_TOPO_MELLANOX 0x15b3
+#define VD_TOPO_CLASS_GPU 0x030200
+#define VD_TOPO_CLASS_NIC 0x020000
+#define VD_TOPO_CLASS_SWITCH 0x060400
+#define VD_TOPO_FULL_WIDTH 16
+
+/* By class and vendor: a BMC's display is no GPU, and Wi-Fi is no NIC. */
+enum vd_topo_kind vd_topo_kind_by_class(const struct vd_topo_node *node);
+bool vd_topo_may_do_rdma(const struct vd_topo_node *nic);
+bool vd_topo_is_vf(const struct vd_topo_node *nic);
+bool vd_topo_is_nvswitch(const struct vd_topo_node *node);
+bool vd_topo_is_qemu_switch(const struct vd_topo_node *node);
+/* Makes a node that switch, with the link that it reports. */
+void vd_topo_make_qemu_switch(struct vd_topo_node *node);
+/* Whether NCCL merges the lower switch into the upper, as two levels of one Broadcom chip. */
+bool vd_topo_absorbs(const struct vd_topo_node *upper, const struct vd_topo_node *lower);
+
+/* uname's name for an architecture, as NCCL spells it. */
+const char *vd_topo_arch_text(const char *machine);
+
+/* A GPU's compute capability by its id, or 0. */
+int vd_topo_sm_by_id(const struct vd_topo_node *gpu);
+bool vd_topo_is_pcie_card(const struct vd_topo_node *gpu);
+bool vd_topo_is_grace_gpu(const struct vd_topo_node *gpu);
+
+/* The generation that NCCL reads from a link_speed, or 0 for text that it does not know. */
+int vd_topo_generation_read(const char *link_speed);
+/* The generation that the text means to a person, or 0. */
+int vd_topo_generation_meant(const char *link_speed);
+int vd_topo_generation_of_gts(double link_gts);
+/* As sysfs spells it. */
+const char *vd_topo_speed_text(int generation);
+int vd_topo_width(const struct vd_topo_node *node);
+/* What NCCL takes the link to the parent to carry. */
+double vd_topo_link_gbytes_s(const struct vd_topo_node *node);
+
+#endif

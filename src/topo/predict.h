@@ -1,0 +1,79 @@
+/* What NCCL 2.28 will make of a machine in a job that uses all its GPUs and spans several nodes. */
+#ifndef VD_TOPO_PREDICT_H
+#define VD_TOPO_PREDICT_H
+
+#include "base/map.h"
+#include "base/settings.h"
+#include "topo/tree.h"
+
+/* Best first. */
+enum vd_path_type {
+	VD_PATH_LOC,
+	VD_PATH_NVL,
+	VD_PATH_NVB,
+	VD_PATH_C2C,
+	VD_PATH_PIX,
+	VD_PATH_PXB,
+	VD_PATH_P2C,
+	VD_PATH_PXN,
+	VD_PATH_PHB,
+	VD_PATH_SYS,
+	VD_PATH_NONE,
+};
+extern const char *const vd_path_type_names[];
+
+/* Every bandwidth of a prediction is in GB/s, in one direction. */
+struct vd_topo_path {
+	char *nic;
+	enum vd_path_type type;
+	double bw;
+	struct vd_bool gdr_read, gdr_write;
+	int net; /* its node in the model */
+};
+
+struct vd_topo_gpu_plan {
+	char *busid; /* or the GPU's name, where the source gives no address */
+	char *nic; /* for channel 0 */
+	struct vd_strings local_nics;
+	VD_ARRAY(struct vd_topo_path) paths;
+	int gpu; /* its node in the model */
+};
+
+struct vd_topo_ring {
+	int channels;
+	double bw;
+	double total;
+	struct vd_strings nics;
+	enum vd_path_type type_intra, type_inter;
+};
+VD_DECLARE(vd_topo_ring)
+
+struct vd_topo_prediction {
+	VD_ARRAY(struct vd_topo_gpu_plan) gpus;
+	struct vd_topo_ring *ring; /* NULL without a GPU or a NIC */
+	struct vd_strings assumptions;
+};
+VD_DECLARE(vd_topo_prediction)
+
+/* Remembers ring searches, so that a fleet of like machines costs one. Start it zeroed. */
+struct vd_topo_rings {
+	struct vd_map positions;
+	VD_ARRAY(struct vd_topo_ring) found;
+};
+void vd_topo_rings_clear(struct vd_topo_rings *rings);
+
+/* `model` comes from vd_topo_model() and vd_topo_assume(); `rings` may be NULL. */
+struct vd_topo_prediction *vd_topo_predict(const struct vd_topo_tree *model,
+					   const struct vd_settings *env,
+					   struct vd_topo_rings *rings) VD_NONNULL_RESULT;
+/* Only the ring's total, which is 0 without a GPU or a NIC. */
+double vd_topo_predict_total(const struct vd_topo_tree *model, const struct vd_settings *env,
+			     struct vd_topo_rings *rings);
+const struct vd_topo_path *vd_topo_path_to(const struct vd_topo_gpu_plan *gpu, const char *nic);
+
+/* The level that a value of NCCL_NET_GDR_LEVEL or NCCL_P2P_LEVEL names, else `fallback`. */
+enum vd_path_type vd_topo_level(const char *value, enum vd_path_type fallback);
+/* Whether a value of NCCL_IB_HCA, which may be NULL, lets NCCL use this port. */
+bool vd_topo_hca_allows(const char *value, const char *name, int port);
+
+#endif

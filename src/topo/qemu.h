@@ -1,0 +1,19 @@
+/* What the reader and the writer of QEMU's command line must agree on. */
+#ifndef VD_TOPO_QEMU_H
+#define VD_TOPO_QEMU_H
+
+#include "base/settings.h"
+#include "topo/domain.h"
+
+/* A controller's driver, by vd_topo_bus_kind. */
+extern const char *const vd_qemu_drivers[];
+
+/* Whether a word is that option, with one dash or two. */
+bool vd_qemu_is_option(const char *word, const char *name);
+/*
+ * Splits an option's value, "vfio-pci,host=17:00.0" or its JSON form. A first word without a name
+ * is kept as "driver", and the values of a repeated name are joined by commas.
+ */
+void vd_qemu_properties(const char *value, struct vd_settings *properties);
+
+#endif

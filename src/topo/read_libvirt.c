@@ -1,0 +1,209 @@
+/* libvirt's domain XML, also as it lies inside <domstatus> while the guest runs. */
+#include "base/busid.h"
+#include "topo/cpuset.h"
+#include "topo/libvirt.h"
+
+const char *const vd_libvirt_models[] = {
+	[VD_TOPO_BUS_ROOT] = "pcie-root",
+	[VD_TOPO_BUS_EXPANDER] = "pcie-expander-bus",
+	[VD_TOPO_BUS_PCI_EXPANDER] = "pci-expander-bus",
+	[VD_TOPO_BUS_ROOT_PORT] = "pcie-root-port",
+	[VD_TOPO_BUS_UPSTREAM] = "pcie-switch-upstream-port",
+	[VD_TOPO_BUS_DOWNSTREAM] = "pcie-switch-downstream-port",
+	[VD_TOPO_BUS_BRIDGE] = "pci-bridge",
+};
+
+bool vd_topo_libvirt_detect(const char *text)
+{
+	const char *domain = vd_xml_locate(text, "domain");
+
+	return domain && (vd_xml_locate(domain, "name") || vd_xml_locate(domain, "devices"));
+}
+
+static int small(struct vd_int number)
+{
+	return number.value < 0 || number.value > INT32_MAX ? INT32_MAX : (int)number.value;
+}
+
+static struct vd_int bytes_of(const char *amount, const char *unit)
+{
+	struct vd_int count = vd_xml_number(amount);
+	const char *prefix = unit ? strchr("kmgt", *unit | 0x20) : "kmgt";
+	int64_t base = unit && strlen(unit) == 2 ? 1000 : 1024;
+
+	for (size_t left = prefix ? 5 - strlen(prefix) : 0; left; left--)
+		count.known &= !__builtin_mul_overflow(count.value, base, &count.value);
+	return count.known && count.value > 0 ? count : (struct vd_int){ 0 };
+}
+
+xmlNode *vd_libvirt_pci_address(const xmlNode *device)
+{
+	xmlNode *address = vd_xml_child(device, "address");
+
+	return vd_same(vd_xml_attr(address, "type"), "pci") ? address : NULL;
+}
+
+bool vd_libvirt_is_pci_controller(const xmlNode *device)
+{
+	return vd_xml_is(device, "controller") && vd_same(vd_xml_attr(device, "type"), "pci");
+}
+
+bool vd_libvirt_is_hostdev(const xmlNode *device)
+{
+	const char *type = vd_xml_attr(device, "type");
+
+	if (vd_xml_is(device, "hostdev"))
+		return vd_same(type, "pci") || vd_same(type, "mdev");
+	return vd_xml_is(device, "interface") &&
+	       (vd_same(type, "hostdev") ||
+		vd_same(vd_xml_attr(vd_xml_child(device, "actual"), "type"), "hostdev"));
+}
+
+static struct vd_topo_plug read_plug(const xmlNode *device)
+{
+	const xmlNode *address = vd_libvirt_pci_address(device);
+
+	if (!vd_xml_int(address, "bus").known && !vd_xml_int(address, "slot").known)
+		return (struct vd_topo_plug){ 0 };
+	return (struct vd_topo_plug){
+		.bus = vd_format("%d", small(vd_xml_int(address, "bus"))),
+		.slot = small(vd_xml_int(address, "slot")),
+		.function = small(vd_xml_int(address, "function")),
+	};
+}
+
+static void read_controller(struct vd_topo_domain *domain, const xmlNode *element)
+{
+	const char *model = vd_xml_attr(element, "model");
+	const xmlNode *target = vd_xml_child(element, "target");
+	struct vd_int index = vd_xml_int(element, "index");
+	struct vd_topo_bus *bus;
+
+	if (vd_same(model, "pci-root") || vd_same(model, "pcie-root"))
+		return;
+	bus = vd_push(&domain->buses);
+	bus->id = vd_format("%d", index.known ? small(index) : (int)domain->buses.count - 1);
+	bus->kind = VD_TOPO_BUS_BRIDGE;
+	for (enum vd_topo_bus_kind kind = VD_TOPO_BUS_EXPANDER; kind < VD_TOPO_BUS_BRIDGE; kind++)
+		if (vd_same(model, vd_libvirt_models[kind]))
+			bus->kind = kind;
+	bus->plug = read_plug(element);
+	if (vd_topo_is_expander(bus)) {
+		bus->bus_number = vd_xml_int(target, "busNr");
+		bus->numa_node = vd_xml_number(vd_xml_text(vd_xml_child(target, "node")));
+	}
+}
+
+static void read_hostdev(struct vd_topo_domain *domain, const xmlNode *element)
+{
+	const xmlNode *actual = vd_xml_child(element, "actual");
+	const xmlNode *source = vd_xml_child(vd_xml_child(actual ? actual : element, "source"), "address");
+	struct vd_topo_hostdev *hostdev = vd_push(&domain->hostdevs);
+	struct vd_busid id = {
+		.domain = (unsigned)small(vd_xml_int(source, "domain")),
+		.bus = (unsigned)small(vd_xml_int(source, "bus")),
+		.device = (unsigned)small(vd_xml_int(source, "slot")),
+		.function = (unsigned)small(vd_xml_int(source, "function")),
+	};
+
+	if (vd_xml_attr(source, "bus"))
+		hostdev->host_busid = vd_copy(vd_busid_text(id).text);
+	hostdev->mac = vd_copy(vd_xml_attr(vd_xml_child(element, "mac"), "address"));
+	hostdev->plug = read_plug(element);
+}
+
+static void read_devices(struct vd_topo_domain *domain, const xmlNode *devices)
+{
+	vd_push(&domain->buses)->id = vd_copy("0");
+	vd_xml_each(device, devices, NULL) {
+		if (vd_libvirt_is_pci_controller(device))
+			read_controller(domain, device);
+		else if (vd_libvirt_is_hostdev(device))
+			read_hostdev(domain, device);
+	}
+	vd_xml_each(device, devices, NULL) {
+		vd_autofree char *id = read_plug(device).bus;
+		int bus = domain->buses.count > VD_TOPO_MAX_BUSES ? VD_TOPO_NONE : vd_topo_domain_bus(domain, id);
+
+		if (bus != VD_TOPO_NONE && !vd_libvirt_is_pci_controller(device) &&
+		    !vd_libvirt_is_hostdev(device))
+			domain->buses.at[bus].holds_emulated = true;
+	}
+}
+
+static int read_set(const struct vd_xml *xml, const xmlNode *element, const char *name, char **set,
+		    struct vd_error *err)
+{
+	const char *text = vd_xml_attr(element, name);
+	struct vd_cpuset parsed;
+
+	if (!text)
+		return 0;
+	if (!vd_cpuset_parse_list(&parsed, text))
+		return vd_xml_fail(xml, element, err, "%s='%.40s' is no list of numbers", name, text);
+	free(*set);
+	*set = vd_cpuset_list(&parsed);
+	return 0;
+}
+
+static int read_cells(const struct vd_xml *xml, struct vd_topo_domain *domain, struct vd_error *err)
+{
+	const xmlNode *tuning = vd_xml_child(xml->root, "numatune");
+
+	vd_xml_each(element, vd_xml_child(vd_xml_child(xml->root, "cpu"), "numa"), "cell") {
+		struct vd_topo_cell *cell = vd_push(&domain->cells);
+		struct vd_int id = vd_xml_int(element, "id");
+
+		cell->id = id.known ? small(id) : (int)domain->cells.count - 1;
+		cell->memory_bytes = bytes_of(vd_xml_attr(element, "memory"), vd_xml_attr(element, "unit"));
+		if (domain->cells.count > VD_TOPO_MAX_CPUS)
+			break;
+		if (read_set(xml, element, "cpus", &cell->cpus, err))
+			return -1;
+		vd_xml_each(binding, tuning, "memnode")
+			if (vd_xml_int(binding, "cellid").value == cell->id &&
+			    read_set(xml, binding, "nodeset", &cell->host_nodes, err))
+				return -1;
+	}
+	return read_set(xml, vd_xml_child(tuning, "memory"), "nodeset", &domain->host_nodes, err);
+}
+
+static int read_pins(const struct vd_xml *xml, struct vd_topo_domain *domain, struct vd_error *err)
+{
+	const xmlNode *vcpu = vd_xml_child(xml->root, "vcpu");
+
+	domain->pins_known = true;
+	domain->vcpus = vd_xml_number(vd_xml_text(vcpu));
+	domain->automatic_placement = vd_same(vd_xml_attr(vcpu, "placement"), "auto");
+	vd_xml_each(element, vd_xml_child(xml->root, "cputune"), "vcpupin") {
+		struct vd_topo_pin *pin = vd_push(&domain->pins);
+
+		pin->vcpu = small(vd_xml_int(element, "vcpu"));
+		if (read_set(xml, element, "cpuset", &pin->host_cpus, err))
+			return -1;
+	}
+	return read_set(xml, vcpu, "cpuset", &domain->host_cpus, err);
+}
+
+struct vd_topo_domain *vd_topo_libvirt_read(const struct vd_text *text, struct vd_error *err)
+{
+	vd_auto(vd_topo_domain) struct vd_topo_domain *domain = vd_new(struct vd_topo_domain);
+	vd_autoxml struct vd_xml xml = { 0 };
+	const xmlNode *memory;
+
+	if (vd_xml_parse(&xml, text, "domain", err))
+		return NULL;
+	memory = vd_xml_child(xml.root, "memory");
+	domain->file = vd_copy(text->name);
+	domain->definition = vd_copy(text->bytes);
+	domain->name = vd_copy(vd_xml_text(vd_xml_child(xml.root, "name")));
+	domain->machine_type =
+		vd_copy(vd_xml_attr(vd_xml_child(vd_xml_child(xml.root, "os"), "type"), "machine"));
+	domain->memory_bytes = bytes_of(vd_xml_text(memory), vd_xml_attr(memory, "unit"));
+	domain->hugepages = vd_xml_child(vd_xml_child(xml.root, "memoryBacking"), "hugepages");
+	read_devices(domain, vd_xml_child(xml.root, "devices"));
+	if (read_pins(&xml, domain, err) || read_cells(&xml, domain, err) ||
+	    vd_topo_domain_finish(domain, err))
+		return NULL;
+	return vd_steal(&domain);
+}
