@@ -1,4 +1,169 @@
-/* PLACEHOLDER */
+/* vmdiag topo: draw a topology, compare a guest's with its host's, and write the repair. */
 #include "cli/command.h"
 
-const struct vd_command vd_topo_command = { .name = "topo", .hidden = true };
+#include "base/busid.h"
+#include "base/file.h"
+#include "reports/topo.h"
+#include "run/collect.h"
+#include "run/files.h"
+
+struct topo_args {
+	struct vd_strings hosts, vms, maps;
+	struct vd_strings gpus, nics;
+};
+
+static const struct vd_option options[] = {
+	VD_EACH("host", "FILE", struct topo_args, hosts, "the hypervisor's tree"),
+	VD_EACH("vm", "FILE", struct topo_args, vms, "the guest's tree, or its NCCL_TOPO_FILE"),
+	VD_EACH("map", "FILE", struct topo_args, maps,
+		"which device is which: libvirt XML, a QEMU command line, or two columns (host, "
+		"guest)"),
+	VD_COMMAS("gpu", "BUSID", struct topo_args, gpus, "take these devices for GPUs as well"),
+	VD_COMMAS("nic", "BUSID", struct topo_args, nics,
+		  "take these devices for RDMA NICs as well"),
+	{ 0 },
+};
+
+static int add_addresses(struct vd_strings *to, const struct vd_strings *given,
+			 struct vd_error *err)
+{
+	vd_for_each(text, given) {
+		vd_autofree char *busid = vd_busid_normal(*text);
+
+		if (!busid)
+			return vd_fail(err, VD_ERR_USAGE,
+				       "\"%s\" is no bus id such as 0000:17:00.0", *text);
+		vd_strings_add_once(to, busid);
+	}
+	return 0;
+}
+
+/* --env NCCL_TOPO_FILE=F asks what NCCL would make of the machine with that file. */
+static int apply_choices(struct vd_call *call, const struct topo_args *args, struct vd_error *err)
+{
+	const char *file = vd_settings_get(&call->env, "NCCL_TOPO_FILE");
+
+	vd_for_each(machine, &call->evidence->machines) {
+		if (file && machine->side != VD_SIDE_HOST &&
+		    (machine->pci || (machine->topo && machine->topo->trees.count)))
+			vd_topo_load_file(vd_ensure(machine->topo), "", file);
+		if (machine->pci && (add_addresses(&machine->pci->chosen_gpus, &args->gpus, err) ||
+				     add_addresses(&machine->pci->chosen_nics, &args->nics, err)))
+			return -1;
+	}
+	return 0;
+}
+
+/* With --map alone this machine is the hypervisor; with --host alone, a guest compares itself. */
+static void collect_missing_side(struct vd_call *call, const struct topo_args *args)
+{
+	const unsigned what = VD_COLLECT_NODE | VD_COLLECT_PCI | VD_COLLECT_TOPO |
+			      VD_COLLECT_PORTS | VD_COLLECT_GPU;
+	struct vd_machine *here;
+
+	if (call->operands.count || args->hosts.count || args->vms.count)
+		return;
+	here = vd_collect_here(call->evidence, what);
+	if (args->maps.count && !(here->node && here->node->role == VD_ROLE_GUEST))
+		here->side = VD_SIDE_HOST;
+}
+
+static int gather(struct vd_call *call, const struct topo_args *args, struct vd_error *err)
+{
+	struct vd_marks plain = { 0 };
+
+	/* Beside one marked side, a plain file is the other. */
+	if (args->hosts.count != 0 && !args->vms.count)
+		plain.side = VD_SIDE_VM;
+	else if (args->vms.count && !args->hosts.count)
+		plain.side = VD_SIDE_HOST;
+	else if (args->vms.count && call->operands.count)
+		return vd_fail(err, VD_ERR_USAGE, "mark %s with --host or --vm",
+			       call->operands.at[0]);
+	if (vd_files_read_all(call->evidence, &args->hosts,
+			      (struct vd_marks){ .side = VD_SIDE_HOST }, true, err) ||
+	    vd_files_read_all(call->evidence, &args->vms, (struct vd_marks){ .side = VD_SIDE_VM },
+			      true, err) ||
+	    vd_files_read_all(call->evidence, &call->operands, plain, true, err) ||
+	    vd_files_read_all(call->evidence, &args->maps,
+			      (struct vd_marks){ .side = VD_SIDE_VM, .is_map = true }, true, err))
+		return -1;
+	collect_missing_side(call, args);
+	return apply_choices(call, args, err);
+}
+
+static bool holds_side(const struct vd_topo_view *view, bool host)
+{
+	vd_for_each(t, &view->topologies)
+		if (host ? t->is_host && t->model : t->is_guest)
+			return true;
+	return false;
+}
+
+static int check_usable(const struct vd_call *call, const struct topo_args *args,
+			const struct vd_topo_view *view, struct vd_error *err)
+{
+	bool mapped = false;
+
+	vd_for_each(t, &view->topologies) {
+		if (t->mismatch)
+			return vd_fail(err, VD_ERR_INPUT, "%s", t->mismatch);
+		if (!t->model && t->sources->fault)
+			return vd_fail(err, VD_ERR_INPUT, "%s: %s", t->name, t->sources->fault);
+		mapped |= t->map.count || t->domain;
+	}
+	if (args->hosts.count && !holds_side(view, true))
+		return vd_fail(err, VD_ERR_INPUT, "%s holds no tree of the host",
+			       args->hosts.at[0]);
+	if (args->vms.count && !holds_side(view, false))
+		return vd_fail(err, VD_ERR_INPUT, "%s holds no tree of the guest", args->vms.at[0]);
+	if (args->maps.count && !mapped)
+		return vd_fail(err, VD_ERR_INPUT,
+			       "%s is of no use as a map: give libvirt's XML, a QEMU command line, "
+			       "or two columns of bus ids beside --vm",
+			       args->maps.at[0]);
+	if (call->operands.count && !view->topologies.count)
+		return vd_fail(err, VD_ERR_INPUT,
+			       "%s holds no topology; `vmdiag diagnose` reads other kinds of file",
+			       call->operands.at[0]);
+	return 0;
+}
+
+static int run(struct vd_call *call, void *data, struct vd_error *err)
+{
+	const struct topo_args *args = data;
+	vd_auto(vd_result) struct vd_result *result = NULL;
+
+	if (gather(call, args, err))
+		return -1;
+	result = vd_call_diagnose(call, VD_RULES_TOPO);
+	if (check_usable(call, args, result->views.topo, err) ||
+	    vd_call_save(call, result, vd_report_topo, err))
+		return -1;
+	vd_call_print(call, result, vd_report_topo);
+	return (int)vd_exit_status(result);
+}
+
+const struct vd_command vd_topo_command = {
+	.name = "topo",
+	.usage = "[FILE]\n--host FILE --vm FILE [--map FILE] [--emit nccl|libvirt|qemu]",
+	.summary = "predict NCCL's plan, compare guest and host, write the repair",
+	.description = "Draws a topology and predicts, with no GPU, the paths and rings that NCCL "
+		       "will plan "
+		       "on it. With a host and a guest it matches their devices and reports what "
+		       "the guest "
+		       "lost. A FILE is NCCL's XML, hwloc's XML, the output of lspci or nvidia-smi "
+		       "topo -m, "
+		       "a VM's definition, or a vmdiag capture. With no file it reads this "
+		       "machine, and on a "
+		       "hypervisor its running guests too.",
+	.examples = "vmdiag topo\n"
+		    "vmdiag topo --host host.xml --vm vm.xml\n"
+		    "vmdiag topo --host host.json --vm vm.json --emit nccl -o nccl-topo.xml\n"
+		    "vmdiag topo --map domain.xml --emit libvirt -o new-domain.xml",
+	.options = options,
+	.args_bytes = sizeof(struct topo_args),
+	.takes = VD_TAKES_ENV,
+	.max_operands = 1,
+	.run = run,
+};

@@ -1,6 +1,175 @@
-/* PLACEHOLDER */
-#include "diag/rules.h"
+/* The table of topology rules, and the wording that they share. */
+#include "diag/rules_topo.h"
 
+#include "base/units.h"
+
+#include <math.h>
+
+bool vd_topo_can_see(const struct vd_topology *t, struct vd_verdict *v)
+{
+	if (!t->model && t->sources->fault)
+		return vd_no_evidence(v, "the tree is unusable: %s", t->sources->fault);
+	if (!t->model)
+		return vd_no_evidence(v, "a definition does not say what its devices are; add the "
+					 "host's tree with --host");
+	return t->blind ? vd_no_evidence(v, "%s", t->blind) : true;
+}
+
+bool vd_topo_can_compare(const struct vd_topology *t, struct vd_verdict *v)
+{
+	if (!t->is_guest || !vd_topo_can_see(t, v))
+		return false;
+	if (t->mismatch)
+		vd_not_checked(v, "%s", t->mismatch);
+	else if (!t->host)
+		vd_not_checked(v, "a guest cannot see the real tree; run `vmdiag capture -o "
+				  "host.json` on the host, and add it with --host");
+	else if (t->host->blind)
+		vd_not_checked(v, "%s", t->host->blind);
+	return t->host && !t->host->blind;
+}
+
+bool vd_topo_ask_for_map(const struct vd_topology *t, struct vd_verdict *v)
+{
+	vd_not_checked(v, "%s; give the VM's libvirt XML or QEMU command line with --map",
+		       t->match->unmatched.count ?
+			       "nothing shows which of the host's devices the guest has" :
+			       "devices were matched by order, which is a guess");
+	return false;
+}
+
+void vd_topo_cite_plans(struct vd_finding *f, const struct vd_topology *t, double better_gbytes_s,
+			const char *otherwise)
+{
+	double here = t->ring_gbytes_s.value;
+
+	if (!t->ring_gbytes_s.known || better_gbytes_s <= 0)
+		return;
+	vd_cite(f, "NCCL will plan %s GB/s here and %s %s (a prediction)",
+		vd_number_text(here).text, vd_number_text(better_gbytes_s).text, otherwise);
+	if (better_gbytes_s > here * VD_TOPO_SAME_PLAN)
+		f->loss_share = vd_real(1 - here / better_gbytes_s);
+}
+
+void vd_topo_cite_host_plan(struct vd_finding *f, const struct vd_topology *t)
+{
+	double repaired = t->repaired_ring_gbytes_s.value;
+
+	if (t->host)
+		vd_topo_cite_plans(f, t, repaired,
+				   fabs(repaired - t->host->ring_gbytes_s.value) < 0.01 ?
+					   "on the host" :
+					   "with the host's tree");
+}
+
+/* The name of a file that the user gave for this machine, or a stand-in. */
+static char *file_argument(const struct vd_topology *t, const char *stand_in)
+{
+	const struct vd_topo_tree *model = t ? t->model : NULL;
+	bool given = model && model->source != VD_TOPO_FROM_PCI && !model->in_force &&
+		     t->machine->unnamed && !vd_same(model->file, "-");
+
+	return vd_shell_quote(given ? model->file : stand_in);
+}
+
+static char *emit_command(const struct vd_topology *t, const char *format, const char *output)
+{
+	bool defined = t->domain && t->machine->unnamed && t->domain->file;
+	bool needs_map = !t->match || t->match->guessed || t->match->unmatched.count ||
+			 t->map.count || !vd_same(format, "nccl");
+	vd_autofree char *host = file_argument(t->host, "host.json");
+	vd_autofree char *vm = file_argument(t, "vm.json");
+	vd_autofree char *map = vd_shell_quote(defined ? t->domain->file : "domain.xml");
+
+	return vd_format("vmdiag topo --host %s --vm %s%s%s --emit %s -o %s", host, vm,
+			 needs_map ? " --map " : "", needs_map ? map : "", format, output);
+}
+
+void vd_topo_advise_file(struct vd_finding *f, const struct vd_topology *t)
+{
+	vd_autofree char *command = emit_command(t, "nccl", "nccl-topo.xml");
+
+	vd_fix(f, VD_AT_JOB,
+	       "Write the host's tree under the guest's addresses, put the file on every node, and "
+	       "set NCCL_TOPO_FILE to it.",
+	       .command = command, .undo = "unset NCCL_TOPO_FILE");
+}
+
+void vd_topo_advise_definition(struct vd_finding *f, const struct vd_topology *t, const char *text)
+{
+	bool qemu = t->domain && t->domain->from_qemu;
+	vd_autofree char *command = emit_command(t, qemu ? "qemu" : "libvirt",
+						 qemu ? "new-command.sh" : "new-domain.xml");
+
+	vd_fix(f, VD_AT_HOST, text, .command = command);
+}
+
+static bool check_unread(const struct vd_machine *m, struct vd_verdict *v)
+{
+	struct vd_finding *f;
+
+	if (!m->topo || !m->topo->file_path)
+		return false;
+	vd_for_each(tree, &m->topo->trees) {
+		if (!tree->in_force || !tree->refusal)
+			continue;
+		f = vd_found(v, VD_OBSERVED, m->topo->file_path,
+			     "NCCL's own parser will refuse NCCL_TOPO_FILE and fail the job.");
+		vd_cite(f, "%s: %s", m->topo->file_path, tree->refusal);
+		vd_fix(f, VD_AT_JOB,
+		       "Mend the file, or write it again with `vmdiag topo --emit nccl`.");
+	}
+	if (!m->topo->file_error)
+		return true;
+	f = vd_found(
+		v, VD_OBSERVED, m->topo->file_path,
+		"NCCL_TOPO_FILE is set but cannot be read. NCCL skips a missing file without a "
+		"warning, and fails on a malformed one.");
+	vd_cite(f, "%s", m->topo->file_error);
+	vd_fix(f, VD_AT_JOB,
+	       "Put a whole copy of the file at that path on every node and in every container.");
+	return true;
+}
+
+typedef bool topology_check(const struct vd_topology *t, struct vd_verdict *v);
+
+static bool each_topology(const struct vd_machine *m, struct vd_verdict *v)
+{
+	static topology_check *const checks[VD_CAUSE_COUNT] = {
+		[VD_TOPO_FILE_STALE] = vd_topo_check_stale,
+		[VD_GUEST_TOPOLOGY_FLAT] = vd_topo_check_flat,
+		[VD_GUEST_NUMA_HIDDEN] = vd_topo_check_numa,
+		[VD_TOPO_PAIRING_WRONG] = vd_topo_check_pairing,
+		[VD_TOPO_LINK_SPEED_WRONG] = vd_topo_check_links,
+		[VD_TOPO_SWITCH_MISMODELLED] = vd_topo_check_switches,
+		[VD_TOPO_AFFINITY_WRONG] = vd_topo_check_affinity,
+		[VD_NVLINK_MISSING] = vd_topo_check_nvlinks,
+		[VD_NIC_FAR_FROM_GPU] = vd_topo_check_far,
+		[VD_HUGEPAGES_OFF] = vd_topo_check_pages,
+		[VD_VCPU_UNPINNED] = vd_topo_check_pins,
+	};
+	const struct vd_topo_view *view = v->views->topo;
+	bool judged = false;
+
+	for (const struct vd_topology *t = vd_topology_of(view, m);
+	     t && t < view->topologies.at + view->topologies.count && t->machine == m; t++)
+		judged |= checks[v->cause](t, v);
+	return judged;
+}
+
+/* The switch rule looks at what the pairing rule found, so it comes after it. */
 const struct vd_rule vd_topo_rules[] = {
+	{ VD_TOPO_FILE_UNREAD, .each = check_unread },
+	{ VD_TOPO_FILE_STALE, .each = each_topology },
+	{ VD_GUEST_TOPOLOGY_FLAT, .each = each_topology },
+	{ VD_GUEST_NUMA_HIDDEN, .each = each_topology },
+	{ VD_TOPO_PAIRING_WRONG, .each = each_topology },
+	{ VD_TOPO_LINK_SPEED_WRONG, .each = each_topology },
+	{ VD_TOPO_SWITCH_MISMODELLED, .each = each_topology },
+	{ VD_TOPO_AFFINITY_WRONG, .each = each_topology },
+	{ VD_NVLINK_MISSING, .each = each_topology },
+	{ VD_NIC_FAR_FROM_GPU, .each = each_topology },
+	{ VD_HUGEPAGES_OFF, .each = each_topology },
+	{ VD_VCPU_UNPINNED, .each = each_topology },
 	{ 0 },
 };

@@ -56,7 +56,8 @@ static bool is_libvirt(const struct vd_text *text)
 	return vd_topo_libvirt_detect(text->bytes);
 }
 
-static int read_libvirt(const struct vd_text *text, struct vd_reading *reading, struct vd_error *err)
+static int read_libvirt(const struct vd_text *text, struct vd_reading *reading,
+			struct vd_error *err)
 {
 	return keep_domain(reading, vd_topo_libvirt_read(text, err));
 }

@@ -77,7 +77,8 @@ static bool borrow_device(struct vd_topo_tree *model, int index, const struct vd
 	if (!node->gdr.known)
 		node->gdr = twin->gdr;
 	if (node->kind == VD_TOPO_NET)
-		return fill_link(vd_topo_at(model, node->parent), vd_topo_at(other, twin->parent)) ||
+		return fill_link(vd_topo_at(model, node->parent),
+				 vd_topo_at(other, twin->parent)) ||
 		       filled;
 	if (!node->c2c_gbytes_s.known)
 		node->c2c_gbytes_s = twin->c2c_gbytes_s;
@@ -93,7 +94,7 @@ static void borrow_cpu_kind(struct vd_topo_tree *model, const struct vd_topo_tre
 	vd_topo_each(i, other, VD_TOPO_CPU) {
 		const struct vd_topo_node *known = vd_topo_at(other, i);
 
-		if (!known->arch)
+		if (!known->arch || known->cpu_assumed)
 			continue;
 		vd_topo_each(j, model, VD_TOPO_CPU) {
 			struct vd_topo_node *cpu = vd_topo_at(model, j);
@@ -113,7 +114,8 @@ void vd_topo_borrow(struct vd_topo_tree *model, const struct vd_topo_tree *other
 	for (int i = 0; i < vd_topo_size(model); i++)
 		if (counterpart[i] != VD_TOPO_NONE && borrow_device(model, i, other, counterpart) &&
 		    owner)
-			note(model, "Speeds and NVLinks that are not given are taken to be %s.", owner);
+			note(model, "Speeds and NVLinks that are not given are taken to be %s.",
+			     owner);
 	borrow_cpu_kind(model, other);
 }
 
@@ -128,7 +130,8 @@ static void pair_gpus(const struct vd_topo_tree *model, const struct vd_topo_tre
 	for (size_t i = 0; i < own.count; i++) {
 		const char *busid = vd_topo_at(model, own.at[i])->busid;
 
-		if (own.count == others.count && (!busid || !vd_topo_at(other, others.at[i])->busid))
+		if (own.count == others.count &&
+		    (!busid || !vd_topo_at(other, others.at[i])->busid))
 			counterpart[own.at[i]] = others.at[i];
 		else
 			counterpart[own.at[i]] = vd_topo_find(other, VD_TOPO_GPU, busid);
@@ -141,8 +144,8 @@ static int same_net(const struct vd_topo_tree *model, int net, const struct vd_t
 
 	vd_topo_each(i, other, VD_TOPO_NET)
 		if (node->unnamed || vd_topo_at(other, i)->unnamed ?
-			    vd_topo_address(model, net) &&
-				    vd_same(vd_topo_address(model, net), vd_topo_address(other, i)) :
+			    vd_topo_address(model, net) && vd_same(vd_topo_address(model, net),
+								   vd_topo_address(other, i)) :
 			    vd_same(node->name, vd_topo_at(other, i)->name))
 			return i;
 	return VD_TOPO_NONE;
@@ -215,7 +218,8 @@ static int64_t assume_gpus(struct vd_topo_tree *model)
 
 		fill_int(&gpu->dev, vd_int(i));
 		if (fill_int(&gpu->sm, vd_int(guess_sm(gpu))) && !vd_topo_sm_by_id(gpu))
-			note(model, "The GPU model is not known: sm %d is assumed.", (int)gpu->sm.value);
+			note(model, "The GPU model is not known: sm %d is assumed.",
+			     (int)gpu->sm.value);
 		if (!gpu->c2c_gbytes_s.known && model->source != VD_TOPO_FROM_DUMP &&
 		    vd_topo_is_grace_gpu(gpu))
 			gpu->c2c_gbytes_s = vd_real(C2C_GBYTES_S);
@@ -272,16 +276,15 @@ static void assume_cpu(struct vd_topo_tree *model, struct vd_topo_node *cpu, int
 
 	vd_topo_each(gpu, model, VD_TOPO_GPU)
 		grace |= vd_topo_is_grace_gpu(vd_topo_at(model, gpu));
-	if (cpu->arch)
-		return;
-	vd_set(&cpu->arch, grace ? "arm64" : "x86_64");
-	if (grace)
+	fill_text(&cpu->arch, grace ? "arm64" : "x86_64");
+	if (!vd_same(cpu->arch, "x86_64") || cpu->cpu_model.known ||
+	    (cpu->cpu_vendor && !vd_same(cpu->cpu_vendor, "GenuineIntel")))
 		return;
 	vd_set(&cpu->cpu_vendor, "GenuineIntel");
 	cpu->cpu_family = vd_int(6);
 	cpu->cpu_model = vd_int(sm >= 90 ? 143 : 106);
 	cpu->cpu_assumed = true;
-	note(model, "The CPU is not named: a Xeon of the GPUs' time is assumed.");
+	note(model, "The CPU model is not given: a Xeon of the GPUs' time is assumed.");
 }
 
 void vd_topo_assume(struct vd_topo_tree *model)

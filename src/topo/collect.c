@@ -31,7 +31,8 @@ static char *topo_file_setting(const char *root)
 
 	path = path ? path : value_in(user, "NCCL_TOPO_FILE=");
 	path = path ? path : value_in(system, "NCCL_TOPO_FILE=");
-	return path ? path : vd_copy(vd_exists("%s%s", root, DEFAULT_TOPO_FILE) ? DEFAULT_TOPO_FILE : "");
+	return path ? path :
+		      vd_copy(vd_exists("%s%s", root, DEFAULT_TOPO_FILE) ? DEFAULT_TOPO_FILE : "");
 }
 
 void vd_topo_load_file(struct vd_topo_facts *facts, const char *root, const char *path)
@@ -39,7 +40,8 @@ void vd_topo_load_file(struct vd_topo_facts *facts, const char *root, const char
 	vd_autofree char *rooted = vd_format("%s%s", *path == '/' ? root : "", path);
 	struct vd_error why = { 0 };
 	vd_autofree char *text = *path ? vd_file_read(rooted, MAX_FILE_BYTES, &why) : NULL;
-	vd_autofree struct vd_topo_tree *tree = text ? vd_topo_nccl_read(&vd_text_of(path, text), &why) : NULL;
+	vd_autofree struct vd_topo_tree *tree =
+		text ? vd_topo_nccl_read(&vd_text_of(path, text), &why) : NULL;
 
 	for (size_t i = facts->trees.count; i-- > 0;) {
 		if (facts->trees.at[i].in_force) {
@@ -72,7 +74,8 @@ static void collect_libvirt(struct vd_topo_facts *facts, const char *root)
 	vd_folder_list(&names, "%s/run/libvirt/qemu", root);
 	vd_for_each(name, &names) {
 		vd_autofree char *path = vd_format("/run/libvirt/qemu/%s", *name);
-		vd_autofree char *text = vd_ends(*name, ".xml") ? vd_attr("%s%s", root, path) : NULL;
+		vd_autofree char *text =
+			vd_ends(*name, ".xml") ? vd_attr("%s%s", root, path) : NULL;
 
 		if (text)
 			keep(facts, vd_topo_libvirt_read(&vd_text_of(path, text), NULL));
@@ -157,7 +160,8 @@ static void read_pins(struct vd_topo_domain *domain, const char *root, const cha
 
 static void collect_process(struct vd_topo_facts *facts, const char *root, const char *pid)
 {
-	vd_autofree char *program = isdigit((unsigned char)*pid) ? vd_attr("%s/proc/%s/comm", root, pid) : NULL;
+	vd_autofree char *program =
+		isdigit((unsigned char)*pid) ? vd_attr("%s/proc/%s/comm", root, pid) : NULL;
 	struct vd_topo_domain *domain;
 
 	if (!vd_starts(program, "qemu") && !vd_same(program, "kvm"))

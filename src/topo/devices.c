@@ -31,7 +31,7 @@ static const int mellanox_vf_ids[] = { 0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0
 
 /* Ethernet cards whose family can do RDMA. */
 static const struct id_range rdma_ranges[] = {
-	{ VD_TOPO_MELLANOX, 0, 0xffff, 1 },    { 0x1d0f, 0xefa0, 0xefaf, 1 }, /* EFA */
+	{ VD_TOPO_MELLANOX, 0, 0xffff, 1 }, { 0x1d0f, 0xefa0, 0xefaf, 1 }, /* EFA */
 	{ 0x14e4, 0x1750, 0x181f, 1 }, /* Broadcom Thor */
 	{ 0x8086, 0x1591, 0x159b, 1 }, /* E810 */
 	{ 0x1dd8, 0, 0xffff, 1 }, /* Pensando */
@@ -72,7 +72,8 @@ static bool listed(const int *ids, size_t count, int vendor, const struct vd_top
 enum vd_topo_kind vd_topo_kind_by_class(const struct vd_topo_node *node)
 {
 	int64_t code = node->class_code.value >> 8;
-	bool maker = !node->vendor.known || is(node->vendor, VD_TOPO_NVIDIA) || is(node->vendor, AMD);
+	bool maker =
+		!node->vendor.known || is(node->vendor, VD_TOPO_NVIDIA) || is(node->vendor, AMD);
 
 	if (code == VD_TOPO_CLASS_SWITCH >> 8)
 		return VD_TOPO_SWITCH;
@@ -91,7 +92,8 @@ bool vd_topo_may_do_rdma(const struct vd_topo_node *nic)
 
 bool vd_topo_is_vf(const struct vd_topo_node *nic)
 {
-	return nic->physfn || listed(mellanox_vf_ids, VD_COUNT(mellanox_vf_ids), VD_TOPO_MELLANOX, nic);
+	return nic->physfn ||
+	       listed(mellanox_vf_ids, VD_COUNT(mellanox_vf_ids), VD_TOPO_MELLANOX, nic);
 }
 
 bool vd_topo_is_nvswitch(const struct vd_topo_node *node)
@@ -192,5 +194,6 @@ double vd_topo_link_gbytes_s(const struct vd_topo_node *node)
 	int generation = vd_topo_generation_read(node->link_speed);
 
 	/* 3 GB/s at Gen1 x16, doubling with each generation; unknown text counts as Gen3. */
-	return 1.5 * (1 << (generation ? generation : 3)) * vd_topo_width(node) / VD_TOPO_FULL_WIDTH;
+	return 1.5 * (1 << (generation ? generation : 3)) * vd_topo_width(node) /
+	       VD_TOPO_FULL_WIDTH;
 }

@@ -114,7 +114,8 @@ static int check_plug(const struct vd_topo_domain *domain, const struct vd_topo_
 	for (int bus = vd_topo_domain_bus(domain, plug->bus); bus != VD_TOPO_NONE;
 	     bus = vd_topo_domain_bus(domain, domain->buses.at[bus].plug.bus))
 		if (++depth > VD_TOPO_MAX_DEPTH)
-			return vd_fail(err, VD_ERR_INPUT, "controller %s is plugged into itself, or nests too deep",
+			return vd_fail(err, VD_ERR_INPUT,
+				       "controller %s is plugged into itself, or nests too deep",
 				       plug->bus);
 	return 0;
 }
@@ -122,14 +123,16 @@ static int check_plug(const struct vd_topo_domain *domain, const struct vd_topo_
 int vd_topo_domain_check(const struct vd_topo_domain *domain, struct vd_error *err)
 {
 	if (domain->buses.count > VD_TOPO_MAX_BUSES || domain->hostdevs.count > MAX_HOSTDEVS)
-		return vd_fail(err, VD_ERR_INPUT, "more PCI controllers or devices than a guest can have");
+		return vd_fail(err, VD_ERR_INPUT,
+			       "more PCI controllers or devices than a guest can have");
 	if (domain->vcpus.value < 0 || domain->vcpus.value > VD_TOPO_MAX_VCPUS ||
 	    domain->pins.count > VD_TOPO_MAX_VCPUS || domain->cells.count > VD_TOPO_MAX_CPUS)
 		return vd_fail(err, VD_ERR_INPUT, "more vCPUs or NUMA cells than a guest can have");
 	vd_for_each(bus, &domain->buses) {
 		if (bus->bus_number.value < 0 || bus->bus_number.value > LAST_BUS ||
 		    bus->reserved_buses < 0 || bus->reserved_buses > LAST_BUS)
-			return vd_fail(err, VD_ERR_INPUT, "controller %s has a bus number out of range",
+			return vd_fail(err, VD_ERR_INPUT,
+				       "controller %s has a bus number out of range",
 				       vd_or(bus->id, "?"));
 		if (check_plug(domain, &bus->plug, err))
 			return -1;
@@ -186,11 +189,13 @@ int vd_topo_domain_finish(struct vd_topo_domain *domain, struct vd_error *err)
 	if (vd_topo_domain_check(domain, err))
 		return vd_context(err, "%s", domain->file);
 	vd_for_each(bus, &domain->buses)
-		placed &= bus->plug.bus || bus->kind == VD_TOPO_BUS_ROOT || vd_topo_is_expander(bus);
+		placed &=
+			bus->plug.bus || bus->kind == VD_TOPO_BUS_ROOT || vd_topo_is_expander(bus);
 	vd_for_each(bus, &domain->buses) {
 		if (bus->kind == VD_TOPO_BUS_ROOT)
 			bus->bus_number = vd_int(0);
-		if (placed && bus->bus_number.known && (bus->kind == VD_TOPO_BUS_ROOT || vd_topo_is_expander(bus)))
+		if (placed && bus->bus_number.known &&
+		    (bus->kind == VD_TOPO_BUS_ROOT || vd_topo_is_expander(bus)))
 			number_below(domain, bus->id, own_bus_number(bus));
 	}
 	vd_for_each(hostdev, &domain->hostdevs) {
@@ -199,13 +204,21 @@ int vd_topo_domain_finish(struct vd_topo_domain *domain, struct vd_error *err)
 		if (bus == VD_TOPO_NONE || !domain->buses.at[bus].bus_number.known)
 			continue;
 		vd_set(&hostdev->guest_busid,
-		       vd_busid_text((struct vd_busid){
-					     .bus = (unsigned)own_bus_number(&domain->buses.at[bus]),
-					     .device = (unsigned)hostdev->plug.slot,
-					     .function = (unsigned)hostdev->plug.function })
+		       vd_busid_text(
+			       (struct vd_busid){
+				       .bus = (unsigned)own_bus_number(&domain->buses.at[bus]),
+				       .device = (unsigned)hostdev->plug.slot,
+				       .function = (unsigned)hostdev->plug.function })
 			       .text);
 	}
 	return 0;
+}
+
+char *vd_topo_hostdev_label(const struct vd_topo_hostdev *hostdev)
+{
+	if (hostdev->guest_busid)
+		return vd_copy(hostdev->guest_busid);
+	return vd_format("host-%s", vd_or(hostdev->host_busid, "mdev"));
 }
 
 struct planting {
@@ -232,11 +245,13 @@ static int holder_of(struct planting *p, const char *id)
 	struct vd_topo_node *node;
 
 	if (!bus || bus->kind == VD_TOPO_BUS_ROOT || vd_topo_is_expander(bus))
-		return vd_topo_cpu_get(p->tree, bus && bus->numa_node.known ? bus->numa_node : vd_int(-1));
+		return vd_topo_cpu_get(p->tree,
+				       bus && bus->numa_node.known ? bus->numa_node : vd_int(-1));
 	if (bus->kind != VD_TOPO_BUS_UPSTREAM)
 		return holder_of(p, bus->plug.bus);
 	if (!p->switches[index]) {
-		p->switches[index] = vd_topo_add(p->tree, VD_TOPO_SWITCH, holder_of(p, bus->plug.bus)) + 1;
+		p->switches[index] =
+			vd_topo_add(p->tree, VD_TOPO_SWITCH, holder_of(p, bus->plug.bus)) + 1;
 		node = vd_topo_at(p->tree, p->switches[index] - 1);
 		node->busid = switch_address(p->domain, bus);
 		vd_topo_make_qemu_switch(node);
@@ -271,8 +286,7 @@ static void plant(struct planting *p, const struct vd_topo_hostdev *hostdev, int
 	if (is_net)
 		node = vd_topo_at(p->tree, vd_topo_add_copy(p->tree, device, index));
 	free(node->name);
-	node->name = hostdev->guest_busid ? vd_copy(hostdev->guest_busid) :
-					    vd_format("host's %s", hostdev->host_busid);
+	node->name = vd_topo_hostdev_label(hostdev);
 	node->unnamed = is_net;
 	node->dev.known = false;
 	/* A definition cannot show which NVLinks came up. They are borrowed, as a guess. */
@@ -290,7 +304,8 @@ struct vd_topo_tree *vd_topo_domain_tree(const struct vd_topo_domain *domain,
 	p.tree->source = VD_TOPO_FROM_DOMAIN;
 	p.tree->file = vd_copy(domain->file);
 	vd_for_each(cell, &domain->cells)
-		vd_set(&vd_topo_at(p.tree, vd_topo_cpu_get(p.tree, vd_int(cell->id)))->cpus, cell->cpus);
+		vd_set(&vd_topo_at(p.tree, vd_topo_cpu_get(p.tree, vd_int(cell->id)))->cpus,
+		       cell->cpus);
 	vd_for_each(hostdev, &domain->hostdevs) {
 		int original = vd_topo_device_at(host, hostdev->host_busid, taken);
 
@@ -301,5 +316,6 @@ struct vd_topo_tree *vd_topo_domain_tree(const struct vd_topo_domain *domain,
 		taken[original] = true;
 		plant(&p, hostdev, original);
 	}
+	vd_topo_mark_merged(p.tree);
 	return p.tree;
 }

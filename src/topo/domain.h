@@ -92,6 +92,8 @@ int vd_topo_domain_bus(const struct vd_topo_domain *domain, const char *id);
 bool vd_topo_is_expander(const struct vd_topo_bus *bus);
 /* The host CPUs that a vCPU may run on, or NULL for any. */
 const char *vd_topo_domain_pin(const struct vd_topo_domain *domain, int vcpu);
+/* Its address in the guest, or a name made from the host's where that is not fixed. */
+char *vd_topo_hostdev_label(const struct vd_topo_hostdev *hostdev);
 /* The tree that the guest will see. `host` is a model, and says what the devices are. */
 struct vd_topo_tree *vd_topo_domain_tree(const struct vd_topo_domain *domain,
 					 const struct vd_topo_tree *host);

@@ -28,7 +28,11 @@ int vd_graph_port_of(const struct vd_graph *graph, int end)
 {
 	const struct vd_topo_node *net = vd_graph_end(graph, end);
 
-	for (int other = graph->gpus; net->guid && other < end; other++)
+	/* The functions of a card share a GUID, and only NCCL's own numbers tell its ports apart.
+	 */
+	if (!net->guid || !net->dev.known)
+		return end;
+	for (int other = graph->gpus; other < end; other++)
 		if (vd_same(net->guid, vd_graph_end(graph, other)->guid) &&
 		    net->port.value == vd_graph_end(graph, other)->port.value)
 			return other;
@@ -125,16 +129,18 @@ static void join_gpu(struct vd_graph *graph, int index)
 }
 
 /* The functions of one card share its link, so the first stands for them all. */
-static int card_of(const struct vd_topo_tree *model, int nic)
+static int card_of(const struct vd_graph *graph, int nic)
 {
-	const struct vd_topo_node *node = vd_topo_at(model, nic);
-	size_t length = node->busid ? strcspn(node->busid, ".") : 0;
+	const struct vd_topo_node *node = vd_topo_at(graph->model, nic);
+	const char *end =
+		node->busid ? strrchr(node->busid, node->merged && graph->merges_vfs ? ':' : '.') :
+			      NULL;
 
-	for (int i = 0; length && i < nic; i++) {
-		const struct vd_topo_node *other = vd_topo_at(model, i);
+	for (int i = 0; end && i < nic; i++) {
+		const struct vd_topo_node *other = vd_topo_at(graph->model, i);
 
 		if (other->kind == VD_TOPO_NIC && other->parent == node->parent && other->busid &&
-		    !strncmp(other->busid, node->busid, length + 1))
+		    !strncmp(other->busid, node->busid, (size_t)(end - node->busid) + 1))
 			return i;
 	}
 	return nic;
@@ -142,13 +148,17 @@ static int card_of(const struct vd_topo_tree *model, int nic)
 
 static void join_to_parent(struct vd_graph *graph, int index)
 {
+	static const struct vd_topo_node host_bridge = { 0 };
 	const struct vd_topo_node *node = vd_topo_at(graph->model, index);
-	bool virtual = node->kind == VD_TOPO_NIC && !node->busid && !node->link_speed;
+	double bw = vd_topo_link_gbytes_s(node);
 
-	if (node->kind == VD_TOPO_NIC && card_of(graph->model, index) != index)
+	if (node->kind == VD_TOPO_NIC && card_of(graph, index) != index)
 		return;
-	join(graph, index, node->parent, VD_LINK_PCI,
-	     virtual ? UNLIMITED_GBYTES_S : vd_topo_link_gbytes_s(node));
+	if (node->kind == VD_TOPO_NIC && !node->busid && !node->link_speed)
+		bw = UNLIMITED_GBYTES_S;
+	else if (node->merged && graph->merges_vfs && vd_has(node->busid, ":00:"))
+		bw = vd_topo_link_gbytes_s(&host_bridge);
+	join(graph, index, node->parent, VD_LINK_PCI, bw);
 }
 
 static void join_node(struct vd_graph *graph, int index)
@@ -160,9 +170,10 @@ static void join_node(struct vd_graph *graph, int index)
 	if (node->kind == VD_TOPO_CPU) {
 		vd_topo_each(other, model, VD_TOPO_CPU)
 			if (other != index)
-				widen(graph, index, other, VD_LINK_CPU, between_cpus_gbytes_s(node));
+				widen(graph, index, other, VD_LINK_CPU,
+				      between_cpus_gbytes_s(node));
 	} else if (node->kind == VD_TOPO_NET) {
-		join(graph, index, card_of(model, node->parent), VD_LINK_NET, (double)mbps / 8000);
+		join(graph, index, card_of(graph, node->parent), VD_LINK_NET, (double)mbps / 8000);
 	} else if (node->kind != VD_TOPO_OTHER) {
 		join_to_parent(graph, index);
 	}
@@ -198,6 +209,7 @@ struct vd_graph *vd_graph_new(const struct vd_topo_tree *model, const struct vd_
 	struct vd_graph *graph = vd_new(struct vd_graph);
 
 	graph->model = model;
+	graph->merges_vfs = vd_topo_merges_vfs(env);
 	graph->vertices = vd_topo_size(model) + 1;
 	graph->first_link = vd_alloc((size_t)graph->vertices, sizeof(int));
 	for (int i = 0; i < graph->vertices; i++)

@@ -14,7 +14,13 @@ static inline int64_t vd_graph_units(double gbytes_s)
 	return llround(gbytes_s * VD_GRAPH_UNITS);
 }
 
-enum vd_link_kind { VD_LINK_PCI, VD_LINK_NVLINK, VD_LINK_C2C, VD_LINK_CPU, VD_LINK_NET };
+enum vd_link_kind {
+	VD_LINK_PCI,
+	VD_LINK_NVLINK,
+	VD_LINK_C2C,
+	VD_LINK_CPU,
+	VD_LINK_NET
+};
 
 /* One direction. Link i ^ 1 is the other. */
 struct vd_graph_link {
@@ -40,6 +46,7 @@ struct vd_graph {
 	VD_ARRAY(struct vd_graph_link) links;
 	bool has_nvswitch;
 	bool amd;
+	bool merges_vfs;
 
 	int gpus, nets, cpus;
 	struct vd_topo_indexes ends;

@@ -29,7 +29,7 @@ static int find_pf(const struct vd_topo_tree *tree, int nic)
 	const struct vd_topo_node *vf = vd_topo_at(tree, nic);
 
 	/* In NCCL's own files, a VF that is listed is one that the job uses. */
-	if (!vd_topo_is_vf(vf) || tree->source == VD_TOPO_FROM_DUMP || tree->source == VD_TOPO_FROM_FILE)
+	if (!vd_topo_is_vf(vf) || vd_topo_is_nccls(tree))
 		return VD_TOPO_NONE;
 	vd_topo_each(i, tree, VD_TOPO_NIC) {
 		const struct vd_topo_node *pf = vd_topo_at(tree, i);
@@ -48,7 +48,8 @@ static bool is_absorbed(const struct vd_topo_tree *tree, int index)
 {
 	const struct vd_topo_node *node = vd_topo_at(tree, index);
 
-	return node->parent != VD_TOPO_NONE && vd_topo_absorbs(vd_topo_at(tree, node->parent), node) &&
+	return node->parent != VD_TOPO_NONE &&
+	       vd_topo_absorbs(vd_topo_at(tree, node->parent), node) &&
 	       !is_absorbed(tree, node->parent);
 }
 
@@ -106,7 +107,8 @@ static void keep_net(struct pruning *p, int index)
 	/* The ports of one device share its name. */
 	if (repeated) {
 		free(copy->name);
-		copy->name = vd_format("%s:%d", net->name, net->port.value > 1 ? (int)net->port.value : p->nets);
+		copy->name = vd_format("%s:%d", net->name,
+				       net->port.value > 1 ? (int)net->port.value : p->nets);
 	}
 }
 
@@ -124,7 +126,8 @@ static void keep_node(struct pruning *p, int index)
 		net->mac = vd_copy(node->mac);
 		net->unnamed = true;
 	} else if (node->kind == VD_TOPO_CPU || (node->kind == VD_TOPO_GPU && !node->unused) ||
-		   (node->kind == VD_TOPO_OTHER && (!node->class_code.known || vd_topo_is_nvswitch(node)))) {
+		   (node->kind == VD_TOPO_OTHER &&
+		    (!node->class_code.known || vd_topo_is_nvswitch(node)))) {
 		keep(p, index);
 	}
 }
@@ -150,7 +153,7 @@ static void note_aliases(struct pruning *p, int index)
 static void survey(struct pruning *p)
 {
 	const struct vd_topo_tree *tree = p->tree;
-	bool listed = tree->source == VD_TOPO_FROM_DUMP || tree->source == VD_TOPO_FROM_FILE;
+	bool listed = vd_topo_is_nccls(tree);
 	bool rdma = false;
 
 	for (int i = 0; i < vd_topo_size(tree); i++) {
@@ -164,6 +167,15 @@ static void survey(struct pruning *p)
 	for (int i = 0; i < vd_topo_size(tree); i++)
 		rdma |= is_usable_net(p, i) || needs_net(p, i);
 	p->keep_sockets = listed || !rdma;
+}
+
+void vd_topo_mark_merged(struct vd_topo_tree *model)
+{
+	struct vd_busid id;
+
+	vd_for_each(nic, &model->nodes)
+		nic->merged = nic->kind == VD_TOPO_NIC && nic->vendor.value == VD_TOPO_MELLANOX &&
+			      nic->busid && vd_busid_scan(nic->busid, &id) && id.device;
 }
 
 struct vd_topo_tree *vd_topo_model(const struct vd_topo_tree *tree)
@@ -184,6 +196,8 @@ struct vd_topo_tree *vd_topo_model(const struct vd_topo_tree *tree)
 		keep_node(&p, i);
 	for (int i = 0; i < vd_topo_size(tree); i++)
 		note_aliases(&p, i);
+	if (!vd_topo_is_nccls(tree))
+		vd_topo_mark_merged(p.model);
 	return p.model;
 }
 
@@ -191,7 +205,8 @@ bool vd_topo_is_rail(const struct vd_topo_tree *model, int net)
 {
 	int64_t own = vd_topo_at(model, net)->speed_mbps.value, fastest = 0;
 
-	if (vd_topo_at(model, net)->socket || (own > 0 && own <= MANAGEMENT_MBPS))
+	if (vd_topo_at(model, net)->socket || vd_topo_at(model, net)->management ||
+	    (own > 0 && own <= MANAGEMENT_MBPS))
 		return false;
 	vd_for_each(other, &model->nodes)
 		if (other->kind == VD_TOPO_NET && !other->socket)
@@ -203,6 +218,33 @@ bool vd_topo_is_rail(const struct vd_topo_tree *model, int net)
 		if (vd_topo_distance(model, gpu, net) == VD_TOPO_SAME_SWITCH)
 			return own * 4 >= fastest;
 	return false;
+}
+
+bool vd_topo_has_rail(const struct vd_topo_tree *model)
+{
+	vd_topo_each(net, model, VD_TOPO_NET)
+		if (vd_topo_is_rail(model, net))
+			return true;
+	return false;
+}
+
+int vd_topo_near_nets(const struct vd_topo_tree *model, int gpu)
+{
+	int count = 0;
+
+	vd_topo_each(net, model, VD_TOPO_NET)
+		count += vd_topo_distance(model, gpu, net) == VD_TOPO_SAME_SWITCH &&
+			 vd_topo_is_rail(model, net);
+	return count;
+}
+
+int vd_topo_gpus_by_nic(const struct vd_topo_tree *model)
+{
+	int count = 0;
+
+	vd_topo_each(gpu, model, VD_TOPO_GPU)
+		count += vd_topo_near_nets(model, gpu) > 0;
+	return count;
 }
 
 static const char *node_guest_sign(const struct vd_topo_tree *tree, int index)
@@ -260,7 +302,8 @@ static int looseness(const struct vd_topo_tree *model, int net, const char *busi
 
 	if (vd_same(own, busid) || vd_strings_has(&vd_topo_at(model, net)->aliases, busid))
 		return 0;
-	if (!own || !vd_busid_scan(own, &pf) || !vd_busid_scan(busid, &vf) || pf.domain != vf.domain)
+	if (!own || !vd_busid_scan(own, &pf) || !vd_busid_scan(busid, &vf) ||
+	    pf.domain != vf.domain)
 		return -1;
 	/* A card has its bus to itself, and past 255 functions its VFs spill onto the next. */
 	if (pf.bus == vf.bus && !pf.device && pf.bus)

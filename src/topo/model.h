@@ -10,6 +10,9 @@
  */
 struct vd_topo_tree *vd_topo_model(const struct vd_topo_tree *tree) VD_NONNULL_RESULT;
 
+/* Marks the NICs whose address the verbs transport will change before NCCL looks it up. */
+void vd_topo_mark_merged(struct vd_topo_tree *model);
+
 /* Fills in what is still unknown, and adds each guess to the assumptions. */
 void vd_topo_assume(struct vd_topo_tree *model);
 
@@ -47,6 +50,10 @@ void vd_topo_in_order(const struct vd_topo_tree *model, enum vd_topo_kind kind,
 int vd_topo_device_at(const struct vd_topo_tree *model, const char *busid, const bool *taken);
 /* Whether a net is there to carry the job, and is no management port. */
 bool vd_topo_is_rail(const struct vd_topo_tree *model, int net);
+bool vd_topo_has_rail(const struct vd_topo_tree *model);
+/* How many RDMA nets share a switch with a GPU; and how many GPUs have any. */
+int vd_topo_near_nets(const struct vd_topo_tree *model, int gpu);
+int vd_topo_gpus_by_nic(const struct vd_topo_tree *model);
 /* What shows that the tree is a virtual machine's, or NULL. */
 const char *vd_topo_guest_sign(const struct vd_topo_tree *tree);
 

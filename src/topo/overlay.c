@@ -42,7 +42,8 @@ static int listed_net(const struct vd_topo_tree *file, const struct vd_topo_tree
 		if (by_address == VD_TOPO_NONE && vd_same(address, sought.text))
 			by_address = i;
 	}
-	return by_address != VD_TOPO_NONE ? by_address : vd_topo_find(file, VD_TOPO_OTHER, sought.text);
+	return by_address != VD_TOPO_NONE ? by_address :
+					    vd_topo_find(file, VD_TOPO_OTHER, sought.text);
 }
 
 int vd_topo_listed_as(const struct vd_topo_tree *file, const struct vd_topo_tree *machine,
@@ -107,6 +108,7 @@ static void complete(struct vd_topo_node *placed, const struct vd_topo_node *det
 	struct vd_topo_node rest = *detected;
 
 	rest.parent = placed->parent;
+	rest.merged = false;
 	if (placed->nvlinks_known)
 		rest.nvlinks.count = 0;
 	placed->kind = detected->kind;
@@ -157,8 +159,11 @@ struct vd_topo_tree *vd_topo_overlay(const struct vd_topo_tree *file,
 		for (int i = 0; i < vd_topo_size(machine); i++)
 			if (listed[i] == entry)
 				place_device(&o, i, entry);
-	for (int i = 0; i < vd_topo_size(machine); i++)
-		if (vd_topo_is_device(machine, i) && listed[i] == VD_TOPO_NONE)
-			place_detected(&o, i);
+	for (int i = 0; i < vd_topo_size(machine); i++) {
+		if (!vd_topo_is_device(machine, i) || listed[i] != VD_TOPO_NONE)
+			continue;
+		place_detected(&o, i);
+		o.result->bridges_missing = machine->bridges_missing;
+	}
 	return o.result;
 }

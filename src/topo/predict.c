@@ -20,6 +20,7 @@ static const struct vd_field gpu_fields[] = {
 	VD_FIELD(struct vd_topo_gpu_plan, busid),
 	VD_FIELD(struct vd_topo_gpu_plan, nic),
 	VD_FIELD(struct vd_topo_gpu_plan, local_nics, .always = true),
+	VD_FIELD(struct vd_topo_gpu_plan, used_nics),
 	VD_KEYED(struct vd_topo_gpu_plan, paths, path_type, .always = true),
 	{ 0 },
 };
@@ -36,13 +37,31 @@ static const struct vd_field ring_fields[] = {
 };
 const struct vd_type vd_topo_ring_type = VD_TYPE(struct vd_topo_ring, ring_fields);
 
+static const struct vd_field known_fields[] = {
+	VD_STRUCT(struct vd_topo_known_ring, ring, vd_topo_ring_type),
+	{ 0 },
+};
+static const struct vd_type known_type = VD_TYPE(struct vd_topo_known_ring, known_fields);
+
+static const struct vd_field rings_fields[] = {
+	VD_LIST(struct vd_topo_rings, known, known_type),
+	{ 0 },
+};
+const struct vd_type vd_topo_rings_type = VD_TYPE(struct vd_topo_rings, rings_fields);
+
 static const struct vd_field prediction_fields[] = {
 	VD_LIST(struct vd_topo_prediction, gpus, gpu_type, .always = true),
 	VD_POINTER(struct vd_topo_prediction, ring, vd_topo_ring_type),
 	VD_FIELD(struct vd_topo_prediction, assumptions),
 	{ 0 },
 };
-const struct vd_type vd_topo_prediction_type = VD_TYPE(struct vd_topo_prediction, prediction_fields);
+const struct vd_type vd_topo_prediction_type =
+	VD_TYPE(struct vd_topo_prediction, prediction_fields);
+
+bool vd_topo_merges_vfs(const struct vd_settings *env)
+{
+	return !vd_same(vd_settings_get(env, "NCCL_IB_MERGE_VFS"), "0");
+}
 
 enum vd_path_type vd_topo_level(const char *value, enum vd_path_type fallback)
 {
@@ -78,57 +97,52 @@ bool vd_topo_hca_allows(const char *value, const char *name, int port)
 	return excludes || !entries.count;
 }
 
-void vd_topo_rings_clear(struct vd_topo_rings *rings)
+static uint64_t mix(uint64_t hash, int64_t value)
 {
-	vd_map_clear(&rings->positions);
-	vd_list_clear(&vd_topo_ring_type, &rings->found);
+	hash = (hash ^ (uint64_t)value) * 0x9e3779b97f4a7c15U;
+	return hash ^ hash >> 29;
 }
 
-/* Everything that the search reads, so that equal keys give equal rings. */
-static char *search_key(const struct vd_graph *graph)
+/* Of everything that the search reads, so that equal keys give equal rings. */
+static uint64_t search_key(const struct vd_graph *graph)
 {
-	struct vd_buffer key = { 0 };
 	int ends = graph->gpus + graph->nets;
-	uint64_t hash = 0;
+	uint64_t key = mix(mix(1, graph->cross_nic), graph->amd);
 
-	vd_buffer_addf(&key, "%d %d", graph->cross_nic, graph->amd);
 	for (int end = 0; end < ends; end++) {
 		const struct vd_topo_node *node = vd_graph_end(graph, end);
 
-		vd_buffer_addf(&key, " %s:%d:%d:%d", end < graph->gpus ? "" : vd_topo_label(node),
-			       (int)node->sm.value, (int)node->dev.value, vd_graph_port_of(graph, end));
+		key = mix(mix(mix(key, node->sm.value), node->dev.value),
+			  vd_graph_port_of(graph, end));
+		for (const char *c = end < graph->gpus ? "" : vd_topo_label(node); *c; c++)
+			key = mix(key, *c);
 		for (int to = 0; to < ends; to++)
-			hash = hash * 1000003 + vd_graph_route(graph, end, to)->type;
+			key = mix(key, vd_graph_route(graph, end, to)->type);
 	}
 	vd_for_each(link, &graph->links)
-		hash = (hash * 1000003 + (uint64_t)link->bw) * 1000003 +
-		       (uint64_t)(link->to * 2 + vd_graph_is_intel(graph, link->to));
+		key = mix(mix(mix(key, link->bw), link->to), vd_graph_is_intel(graph, link->to));
 	vd_for_each(step, &graph->steps)
-		hash = hash * 1000003 + (uint64_t)*step;
-	vd_buffer_addf(&key, " %llx", (unsigned long long)hash);
-	return vd_buffer_take(&key);
+		key = mix(key, *step);
+	return key;
 }
 
 static struct vd_topo_ring *find_ring(const struct vd_graph *graph, struct vd_topo_rings *rings)
 {
-	vd_autofree char *key = NULL;
-	struct vd_topo_ring *ring;
-	size_t position;
+	vd_auto(vd_topo_rings) struct vd_topo_rings *own = vd_new(struct vd_topo_rings);
+	struct vd_topo_known_ring *found;
+	uint64_t key;
 
 	if (!graph->gpus || !graph->nets)
 		return NULL;
-	if (!rings) {
-		ring = vd_new(struct vd_topo_ring);
-		vd_graph_search_rings(graph, ring);
-		return ring;
-	}
+	rings = rings ? rings : own;
 	key = search_key(graph);
-	if (!vd_map_get(&rings->positions, key, &position)) {
-		position = rings->found.count;
-		vd_map_put(&rings->positions, key, position);
-		vd_graph_search_rings(graph, vd_push(&rings->found));
-	}
-	return vd_struct_clone(&vd_topo_ring_type, &rings->found.at[position]);
+	vd_for_each(known, &rings->known)
+		if (known->key == key)
+			return vd_struct_clone(&vd_topo_ring_type, &known->ring);
+	found = vd_push(&rings->known);
+	found->key = key;
+	vd_graph_search_rings(graph, &found->ring);
+	return vd_struct_clone(&vd_topo_ring_type, &found->ring);
 }
 
 static void plan_gpu(const struct vd_graph *graph, int gpu, struct vd_topo_gpu_plan *plan)
@@ -139,14 +153,20 @@ static void plan_gpu(const struct vd_graph *graph, int gpu, struct vd_topo_gpu_p
 	plan->busid = vd_copy(vd_topo_label(vd_graph_end(graph, gpu)));
 	if (chosen != VD_TOPO_NONE)
 		plan->nic = vd_copy(vd_topo_label(vd_graph_end(graph, chosen)));
-	vd_for_each(net, &graph->local[gpu])
-		vd_strings_add(&plan->local_nics, vd_topo_label(vd_graph_end(graph, *net)));
+	for (size_t i = 0; i < graph->local[gpu].count; i++) {
+		int used = vd_graph_net_for(graph, gpu, (int)i);
+
+		vd_strings_add(&plan->local_nics,
+			       vd_topo_label(vd_graph_end(graph, graph->local[gpu].at[i])));
+		vd_strings_add_once(&plan->used_nics, vd_topo_label(vd_graph_end(graph, used)));
+	}
 	for (int net = graph->gpus; net < graph->gpus + graph->nets; net++) {
 		const struct vd_route *route = vd_graph_route(graph, gpu, net);
 
 		*vd_push(&plan->paths) = (struct vd_topo_path){
 			.nic = vd_copy(vd_topo_label(vd_graph_end(graph, net))),
 			.net = graph->ends.at[net],
+			.last_gpu = graph->ends.at[route->type == VD_PATH_PXN ? route->relay : gpu],
 			.type = route->type,
 			.bw = (double)route->bw / VD_GRAPH_UNITS,
 			.gdr_read = vd_bool(vd_graph_gdr(graph, gpu, net, true)),

@@ -2,7 +2,6 @@
 #ifndef VD_TOPO_PREDICT_H
 #define VD_TOPO_PREDICT_H
 
-#include "base/map.h"
 #include "base/settings.h"
 #include "topo/tree.h"
 
@@ -29,12 +28,14 @@ struct vd_topo_path {
 	double bw;
 	struct vd_bool gdr_read, gdr_write;
 	int net; /* its node in the model */
+	int last_gpu; /* the node that reaches it over PCIe: for PXN, another GPU */
 };
 
 struct vd_topo_gpu_plan {
 	char *busid; /* or the GPU's name, where the source gives no address */
 	char *nic; /* for channel 0 */
 	struct vd_strings local_nics;
+	struct vd_strings used_nics; /* those of them that its channels take in turn */
 	VD_ARRAY(struct vd_topo_path) paths;
 	int gpu; /* its node in the model */
 };
@@ -55,12 +56,16 @@ struct vd_topo_prediction {
 };
 VD_DECLARE(vd_topo_prediction)
 
-/* Remembers ring searches, so that a fleet of like machines costs one. Start it zeroed. */
-struct vd_topo_rings {
-	struct vd_map positions;
-	VD_ARRAY(struct vd_topo_ring) found;
+struct vd_topo_known_ring {
+	uint64_t key;
+	struct vd_topo_ring ring;
 };
-void vd_topo_rings_clear(struct vd_topo_rings *rings);
+
+/* Remembers ring searches, so that a fleet of like machines costs one. */
+struct vd_topo_rings {
+	VD_ARRAY(struct vd_topo_known_ring) known;
+};
+VD_DECLARE(vd_topo_rings)
 
 /* `model` comes from vd_topo_model() and vd_topo_assume(); `rings` may be NULL. */
 struct vd_topo_prediction *vd_topo_predict(const struct vd_topo_tree *model,
@@ -71,6 +76,7 @@ double vd_topo_predict_total(const struct vd_topo_tree *model, const struct vd_s
 			     struct vd_topo_rings *rings);
 const struct vd_topo_path *vd_topo_path_to(const struct vd_topo_gpu_plan *gpu, const char *nic);
 
+bool vd_topo_merges_vfs(const struct vd_settings *env);
 /* The level that a value of NCCL_NET_GDR_LEVEL or NCCL_P2P_LEVEL names, else `fallback`. */
 enum vd_path_type vd_topo_level(const char *value, enum vd_path_type fallback);
 /* Whether a value of NCCL_IB_HCA, which may be NULL, lets NCCL use this port. */

@@ -62,7 +62,8 @@ static void add_numa_node(struct reader *r, const xmlNode *object)
 	vd_for_each(cpu, &r->tree->nodes)
 		if (vd_same(cpu->cpus, list))
 			return;
-	vd_set(&vd_topo_at(r->tree, vd_topo_cpu_get(r->tree, vd_xml_int(object, "os_index")))->cpus, list);
+	vd_set(&vd_topo_at(r->tree, vd_topo_cpu_get(r->tree, vd_xml_int(object, "os_index")))->cpus,
+	       list);
 }
 
 static void find_numa_nodes(struct reader *r, const xmlNode *parent)
@@ -110,7 +111,8 @@ static void read_link(struct vd_topo_node *node, const xmlNode *object)
 				continue;
 			/* An idle GPU slows its link down, and NCCL reads the maximum. */
 			if (node->kind != VD_TOPO_GPU || generation > 2)
-				vd_topo_set_link(node, vd_topo_speed_text(generation), vd_int(width));
+				vd_topo_set_link(node, vd_topo_speed_text(generation),
+						 vd_int(width));
 			return;
 		}
 	}
@@ -118,7 +120,8 @@ static void read_link(struct vd_topo_node *node, const xmlNode *object)
 
 static struct vd_topo_node read_function(const xmlNode *object)
 {
-	struct vd_topo_node node = { .busid = vd_busid_normal(vd_or(vd_xml_attr(object, "pci_busid"), "")) };
+	struct vd_topo_node node = { .busid = vd_busid_normal(
+					     vd_or(vd_xml_attr(object, "pci_busid"), "")) };
 	vd_autostrings struct vd_strings words = { 0 };
 	struct vd_int *const ids[] = { &node.class_code, &node.vendor, &node.device,
 				       &node.subsystem_vendor, &node.subsystem_device };
@@ -203,7 +206,8 @@ static void read_bus(struct reader *r, int parent, const xmlNode *bus, bool belo
 		struct vd_topo_node node;
 		int index;
 
-		if (r->tree->nodes.count > VD_TOPO_MAX_NODES || (!bridge && !is_type(object, "PCIDev")))
+		if (r->tree->nodes.count > VD_TOPO_MAX_NODES ||
+		    (!bridge && !is_type(object, "PCIDev")))
 			continue;
 		if (bridge && !below_port) {
 			read_bus(r, parent, object, true);
@@ -243,7 +247,8 @@ static void find_devices(struct reader *r, const xmlNode *holder)
 	}
 }
 
-static void add_links(struct reader *r, const char *from, const char *to, double mbytes_s, bool xgmi)
+static void add_links(struct reader *r, const char *from, const char *to, double mbytes_s,
+		      bool xgmi)
 {
 	const struct vd_topo_node *peer = NULL;
 	struct vd_topo_node *gpu;
@@ -258,12 +263,14 @@ static void add_links(struct reader *r, const char *from, const char *to, double
 	if (gpu->kind != VD_TOPO_GPU || peer == gpu)
 		return;
 	gpu->nvlinks_known = true;
-	count = (int)lround(fmin(fmax(mbytes_s, 0), 1e7) / (xgmi || vd_topo_sm_by_id(gpu) >= 100 ? 50000 : 25000));
+	count = (int)lround(fmin(fmax(mbytes_s, 0), 1e7) /
+			    (xgmi || vd_topo_sm_by_id(gpu) >= 100 ? 50000 : 25000));
 	if (peer && peer->kind == VD_TOPO_GPU)
 		vd_topo_nvlink_add(gpu, VD_TOPO_PEER_GPU, peer->busid, count);
 	else
-		vd_topo_nvlink_add(gpu, vd_starts(to, "Package") ? VD_TOPO_PEER_CPU : VD_TOPO_PEER_SWITCH,
-				   NULL, count);
+		vd_topo_nvlink_add(
+			gpu, vd_starts(to, "Package") ? VD_TOPO_PEER_CPU : VD_TOPO_PEER_SWITCH,
+			NULL, count);
 }
 
 static void read_link_matrix(struct reader *r, const xmlNode *matrix, bool xgmi)

@@ -97,7 +97,8 @@ static void read_controller(struct vd_topo_domain *domain, const xmlNode *elemen
 static void read_hostdev(struct vd_topo_domain *domain, const xmlNode *element)
 {
 	const xmlNode *actual = vd_xml_child(element, "actual");
-	const xmlNode *source = vd_xml_child(vd_xml_child(actual ? actual : element, "source"), "address");
+	const xmlNode *source =
+		vd_xml_child(vd_xml_child(actual ? actual : element, "source"), "address");
 	struct vd_topo_hostdev *hostdev = vd_push(&domain->hostdevs);
 	struct vd_busid id = {
 		.domain = (unsigned)small(vd_xml_int(source, "domain")),
@@ -123,7 +124,8 @@ static void read_devices(struct vd_topo_domain *domain, const xmlNode *devices)
 	}
 	vd_xml_each(device, devices, NULL) {
 		vd_autofree char *id = read_plug(device).bus;
-		int bus = domain->buses.count > VD_TOPO_MAX_BUSES ? VD_TOPO_NONE : vd_topo_domain_bus(domain, id);
+		int bus = domain->buses.count > VD_TOPO_MAX_BUSES ? VD_TOPO_NONE :
+								    vd_topo_domain_bus(domain, id);
 
 		if (bus != VD_TOPO_NONE && !vd_libvirt_is_pci_controller(device) &&
 		    !vd_libvirt_is_hostdev(device))
@@ -140,7 +142,8 @@ static int read_set(const struct vd_xml *xml, const xmlNode *element, const char
 	if (!text)
 		return 0;
 	if (!vd_cpuset_parse_list(&parsed, text))
-		return vd_xml_fail(xml, element, err, "%s='%.40s' is no list of numbers", name, text);
+		return vd_xml_fail(xml, element, err, "%s='%.40s' is no list of numbers", name,
+				   text);
 	free(*set);
 	*set = vd_cpuset_list(&parsed);
 	return 0;
@@ -155,7 +158,8 @@ static int read_cells(const struct vd_xml *xml, struct vd_topo_domain *domain, s
 		struct vd_int id = vd_xml_int(element, "id");
 
 		cell->id = id.known ? small(id) : (int)domain->cells.count - 1;
-		cell->memory_bytes = bytes_of(vd_xml_attr(element, "memory"), vd_xml_attr(element, "unit"));
+		cell->memory_bytes =
+			bytes_of(vd_xml_attr(element, "memory"), vd_xml_attr(element, "unit"));
 		if (domain->cells.count > VD_TOPO_MAX_CPUS)
 			break;
 		if (read_set(xml, element, "cpus", &cell->cpus, err))

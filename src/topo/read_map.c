@@ -38,7 +38,8 @@ bool vd_topo_map_detect(const char *text)
 		split_row(lines.line, &words);
 		if (words.count == 2 && is_address(words.at[0]) && is_address(words.at[1]))
 			rows++;
-		else if (words.count && !is_address(words.at[0]) && !is_address(words.at[words.count - 1]))
+		else if (words.count && !is_address(words.at[0]) &&
+			 !is_address(words.at[words.count - 1]))
 			others++;
 		else if (words.count > 2 && !rows)
 			return false;
@@ -68,7 +69,8 @@ int vd_topo_map_read(const struct vd_text *text, struct vd_topo_pairs *map, stru
 		split_row(lines.line, &words);
 		if (!words.count)
 			continue;
-		if (!map->count && !is_address(words.at[0]) && !is_address(words.at[words.count - 1])) {
+		if (!map->count && !is_address(words.at[0]) &&
+		    !is_address(words.at[words.count - 1])) {
 			guest_first = names_guest(words.at[0]);
 			continue;
 		}
@@ -76,21 +78,25 @@ int vd_topo_map_read(const struct vd_text *text, struct vd_topo_pairs *map, stru
 		if (words.count != 2 || !is_address(words.at[turned]) ||
 		    !(is_address(words.at[!turned]) || isalpha((unsigned char)*words.at[!turned])))
 			return vd_fail(err, VD_ERR_INPUT,
-				       "%s:%u: expected the host's bus id, then the guest's bus id or NIC name",
+				       "%s:%u: expected the host's bus id, then the guest's bus id "
+				       "or NIC name",
 				       text->name, lines.number);
 		if (map->count == MAX_PAIRS)
-			return vd_fail(err, VD_ERR_INPUT, "%s: more than %d rows", text->name, MAX_PAIRS);
+			return vd_fail(err, VD_ERR_INPUT, "%s: more than %d rows", text->name,
+				       MAX_PAIRS);
 		*vd_push(map) = (struct vd_topo_pair){ .host = normal(words.at[turned]),
 						       .guest = normal(words.at[!turned]) };
 		for (size_t i = 0; i + 1 < map->count; i++)
 			if (vd_same(map->at[i].guest, map->at[map->count - 1].guest) ||
 			    vd_same(map->at[i].host, map->at[map->count - 1].host))
-				return vd_fail(err, VD_ERR_INPUT, "%s:%u: a device of this row is listed twice",
+				return vd_fail(err, VD_ERR_INPUT,
+					       "%s:%u: a device of this row is listed twice",
 					       text->name, lines.number);
 	}
 	if (!map->count)
 		return vd_fail(err, VD_ERR_INPUT,
-			       "%s: no map: expected libvirt's XML, a QEMU command line, or two columns of bus ids",
+			       "%s: no map: expected libvirt's XML, a QEMU command line, or two "
+			       "columns of bus ids",
 			       text->name);
 	return 0;
 }

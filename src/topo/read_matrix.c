@@ -8,7 +8,14 @@
 /* More than any GPU has: so links to each peer that add up to more go through a switch. */
 #define MOST_NVLINKS 18
 
-enum relation { SELF, PIX, PXB, SAME_NODE, SYS, NVLINK };
+enum relation {
+	SELF,
+	PIX,
+	PXB,
+	SAME_NODE,
+	SYS,
+	NVLINK
+};
 
 struct device {
 	const char *label;
@@ -40,7 +47,8 @@ static bool is_header(const char *line)
 	if (strncmp(line, "GPU0", 4) != 0 || (line[4] != ' ' && line[4] != '\t'))
 		return false;
 	next = line + 4 + strspn(line + 4, " \t");
-	return !strncmp(next, "GPU1", 4) || !strncmp(next, "NIC0", 4) || !strncmp(next, "CPU Aff", 7) ||
+	return !strncmp(next, "GPU1", 4) || !strncmp(next, "NIC0", 4) ||
+	       !strncmp(next, "CPU Aff", 7) ||
 	       (islower((unsigned char)*next) && next[strcspn(next, "_ \t\n")] == '_');
 }
 
@@ -102,7 +110,9 @@ static int relation_of(const char *word)
 	for (size_t i = 0; i < VD_COUNT(words); i++)
 		if (vd_same(word, words[i].word))
 			return (int)words[i].relation;
-	return is_numbered(word, "NV") && strlen(word) <= 4 ? NVLINK + (int)strtol(word + 2, NULL, 10) : -1;
+	return is_numbered(word, "NV") && strlen(word) <= 4 ?
+		       NVLINK + (int)strtol(word + 2, NULL, 10) :
+		       -1;
 }
 
 /* Gives what is wrong with the row, or NULL. */
@@ -294,8 +304,9 @@ struct vd_topo_tree *vd_topo_matrix_read(const struct vd_text *text, struct vd_e
 			return NULL;
 	for (int i = 0; i < m.count; i++) {
 		if (!m.devices[i].has_row) {
-			vd_error_set(err, VD_ERR_INPUT, "%s: the matrix is cut short: %s has no row",
-				     text->name, m.devices[i].label);
+			vd_error_set(err, VD_ERR_INPUT,
+				     "%s: the matrix is cut short: %s has no row", text->name,
+				     m.devices[i].label);
 			return NULL;
 		}
 		for (int other = 0; other < m.count; other++)

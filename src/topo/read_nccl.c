@@ -68,7 +68,8 @@ static void read_gpu_link(struct reader *r, struct vd_topo_node *gpu, const xmlN
 	if (vd_xml_is(element, "c2c"))
 		gpu->c2c_gbytes_s = vd_real(gpu->c2c_gbytes_s.value +
 					    small(number(r, element, "bw")) / 1000.0 * count);
-	else if (vd_xml_is(element, "xgmi") || (vd_xml_is(element, "nvlink") && target_class >> 16 == 3))
+	else if (vd_xml_is(element, "xgmi") ||
+		 (vd_xml_is(element, "nvlink") && target_class >> 16 == 3))
 		vd_topo_nvlink_add(gpu, VD_TOPO_PEER_GPU, target, count);
 	else if (vd_xml_is(element, "nvlink"))
 		vd_topo_nvlink_add(gpu,
@@ -104,7 +105,8 @@ static char *guid_text(uint64_t printed)
 static void read_nets(struct reader *r, int nic, const xmlNode *element)
 {
 	vd_xml_each(child, element, "net") {
-		struct vd_topo_node *net = vd_topo_at(r->tree, vd_topo_add(r->tree, VD_TOPO_NET, nic));
+		struct vd_topo_node *net =
+			vd_topo_at(r->tree, vd_topo_add(r->tree, VD_TOPO_NET, nic));
 		struct vd_int guid = number(r, child, "guid");
 
 		net->dev = number(r, child, "dev");
@@ -131,7 +133,8 @@ static void read_identity(struct reader *r, struct vd_topo_node *node, const xml
 	node->device = number(r, element, "device");
 	node->subsystem_vendor = number(r, element, "subsystem_vendor");
 	node->subsystem_device = number(r, element, "subsystem_device");
-	vd_topo_set_link(node, vd_xml_attr(element, "link_speed"), number(r, element, "link_width"));
+	vd_topo_set_link(node, vd_xml_attr(element, "link_speed"),
+			 number(r, element, "link_width"));
 	node->kind = vd_topo_kind_by_class(node);
 	if (!vd_same(node->busid, busid))
 		vd_strings_add(&r->tree->misspelt, node->busid);
@@ -240,8 +243,9 @@ struct vd_topo_tree *vd_topo_nccl_read(const struct vd_text *text, struct vd_err
 	}
 	settle_use(&r);
 	if (vd_xml_int(xml.root, "version").value == 2)
-		vd_strings_add(&tree->assumptions,
-			       "This is RCCL's file. NCCL's rules are applied, with xGMI as NVLink.");
+		vd_strings_add(
+			&tree->assumptions,
+			"This is RCCL's file. NCCL's rules are applied, with xGMI as NVLink.");
 	else
 		tree->refusal = vd_topo_nccl_refusal(text->bytes);
 	return vd_topo_tree_finish(&tree, text->name, err);

@@ -34,7 +34,8 @@ static const char *find_program(const char *text)
 		size_t length = strcspn(word, " \t\n\v\f\r");
 		const char *next = vd_skip_space(word + length);
 
-		if ((memmem(word, length, "qemu-system-", 12) || memmem(word, length, "qemu-kvm", 8)) &&
+		if ((memmem(word, length, "qemu-system-", 12) ||
+		     memmem(word, length, "qemu-kvm", 8)) &&
 		    (*next == '-' || *next == '\\'))
 			return word;
 		word = next;
@@ -46,7 +47,8 @@ bool vd_topo_qemu_detect(const char *text)
 {
 	if (!vd_has(text, "-device"))
 		return false;
-	return vd_has(text, "vfio-pci,") || vd_has(text, "\"driver\":\"vfio-pci") || find_program(text);
+	return vd_has(text, "vfio-pci,") || vd_has(text, "\"driver\":\"vfio-pci") ||
+	       find_program(text);
 }
 
 /* Gives what follows the word. */
@@ -147,7 +149,8 @@ void vd_qemu_properties(const char *value, struct vd_settings *properties)
 		if (equals)
 			*equals = '\0';
 		if (equals || part == parts.at)
-			add_property(properties, equals ? *part : "driver", equals ? equals + 1 : *part);
+			add_property(properties, equals ? *part : "driver",
+				     equals ? equals + 1 : *part);
 	}
 }
 
@@ -220,14 +223,16 @@ static void add_bus(struct reader *r, int kind, struct vd_topo_plug plug,
 	bus->numa_node = number(properties, "numa_node");
 	bus->reserved_buses = reserved > 0 && reserved < VD_TOPO_MAX_BUSES ? (int)reserved : 0;
 	if (speed)
-		bus->link_gts = vd_real(vd_same(speed, "2_5") ? 2.5 : (double)vd_xml_number(speed).value);
+		bus->link_gts =
+			vd_real(vd_same(speed, "2_5") ? 2.5 : (double)vd_xml_number(speed).value);
 }
 
 static void read_device(struct reader *r, const struct vd_settings *properties)
 {
 	const char *driver = vd_settings_get(properties, "driver");
 	const char *path = vd_settings_get(properties, "sysfsdev");
-	const char *host = path && strrchr(path, '/') ? strrchr(path, '/') + 1 : vd_settings_get(properties, "host");
+	const char *host = path && strrchr(path, '/') ? strrchr(path, '/') + 1 :
+							vd_settings_get(properties, "host");
 	bool guessed = false;
 	struct vd_topo_plug plug = read_plug(r, properties, &guessed);
 	int bus = vd_topo_domain_bus(r->domain, plug.bus);
@@ -284,7 +289,8 @@ static void read_cell(struct reader *r, const struct vd_settings *properties)
 
 	cell->id = id.known ? (int)(id.value & INT16_MAX) : (int)r->domain->cells.count - 1;
 	cell->cpus = set_of(vd_settings_get(properties, "cpus"));
-	cell->memory_bytes = use_backend(r, vd_settings_get(properties, "memdev"), &cell->host_nodes);
+	cell->memory_bytes =
+		use_backend(r, vd_settings_get(properties, "memdev"), &cell->host_nodes);
 }
 
 static void read_option(struct reader *r, const char *option, const char *value)
@@ -304,7 +310,8 @@ static void read_option(struct reader *r, const char *option, const char *value)
 	} else if (vd_qemu_is_option(option, "smp")) {
 		domain->vcpus = vd_xml_number(vd_or(vd_settings_get(&properties, "cpus"), first));
 	} else if (vd_qemu_is_option(option, "m")) {
-		domain->memory_bytes = size_of(vd_or(vd_settings_get(&properties, "size"), first), VD_MIB);
+		domain->memory_bytes =
+			size_of(vd_or(vd_settings_get(&properties, "size"), first), VD_MIB);
 	} else if (vd_qemu_is_option(option, "mem-path")) {
 		domain->hugepages |= vd_has(value, "huge");
 	} else if (vd_qemu_is_option(option, "machine") || vd_qemu_is_option(option, "M")) {
@@ -325,7 +332,8 @@ static void find_backends(struct reader *r, const struct vd_strings *words)
 		vd_qemu_properties(words->at[i + 1], &object);
 		if (vd_starts(vd_settings_get(&object, "driver"), "memory-backend") &&
 		    vd_settings_get(&object, "id"))
-			vd_settings_set(&r->backends, vd_settings_get(&object, "id"), words->at[i + 1], NULL);
+			vd_settings_set(&r->backends, vd_settings_get(&object, "id"),
+					words->at[i + 1], NULL);
 	}
 }
 

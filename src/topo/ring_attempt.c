@@ -119,7 +119,11 @@ static void leave(struct vd_ring_finder *f, int gpu)
 	}
 }
 
-enum order { ANY_ORDER, FILE_ORDER, LAST_RINGS_ORDER };
+enum order {
+	ANY_ORDER,
+	FILE_ORDER,
+	LAST_RINGS_ORDER
+};
 
 static void visit(struct vd_ring_finder *f, int from, int gpu, int position, enum order order)
 {
@@ -177,8 +181,8 @@ static void start_ring(struct vd_ring_finder *f)
 		int64_t *budget = &f->budget[f->budget_of[net]];
 
 		f->work++;
-		if (*budget < f->now.limits.speed ||
-		    (f->now.limits.exit == VD_EXIT_SWAPPED && ring % 2 && net != f->now.exits[ring - 1]))
+		if (*budget < f->now.limits.speed || (f->now.limits.exit == VD_EXIT_SWAPPED &&
+						      ring % 2 && net != f->now.exits[ring - 1]))
 			continue;
 		*budget -= f->now.limits.speed;
 		enter_by(f, net);

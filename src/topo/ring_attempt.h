@@ -6,7 +6,11 @@
 
 #define VD_MAX_RINGS 32
 
-enum vd_ring_exit { VD_EXIT_SAME_NIC, VD_EXIT_ANY_NIC, VD_EXIT_SWAPPED };
+enum vd_ring_exit {
+	VD_EXIT_SAME_NIC,
+	VD_EXIT_ANY_NIC,
+	VD_EXIT_SWAPPED
+};
 
 struct vd_ring_limits {
 	int64_t speed;

@@ -11,8 +11,8 @@
 
 static const double speeds_before_sm90[] = { 48, 30, 28, 24, 20, 18,  15,  12,	 10,   9,
 					     7,	 6,  5,	 4,  3,	 2.4, 1.2, 0.24, 0.12, 0 };
-static const double speeds_from_sm90[] = { 48, 45, 42, 40,  30,	 24,   22,   20, 17.5,
-					   15, 12, 6,  3,   2.4, 1.2,  0.24, 0.12, 0 };
+static const double speeds_from_sm90[] = { 48, 45, 42, 40, 30,	24,  22,   20,	 17.5,
+					   15, 12, 6,  3,  2.4, 1.2, 0.24, 0.12, 0 };
 static const double speeds_from_sm100[] = { 96, 48, 45.1, 42, 40,  30,	24,   22,   20, 17.5,
 					    15, 12, 6,	  3,  2.4, 1.2, 0.24, 0.12, 0 };
 
@@ -203,8 +203,10 @@ static void describe(const struct search *s, struct vd_topo_ring *ring)
 	ring->type_intra = best->rings ? best->limits.intra : VD_PATH_SYS;
 	ring->type_inter = best->rings ? best->limits.inter : VD_PATH_SYS;
 	for (int i = 0; i < best->rings; i++) {
-		vd_strings_add_once(&ring->nics, vd_topo_label(vd_graph_end(s->graph, best->entries[i])));
-		vd_strings_add_once(&ring->nics, vd_topo_label(vd_graph_end(s->graph, best->exits[i])));
+		vd_strings_add_once(&ring->nics,
+				    vd_topo_label(vd_graph_end(s->graph, best->entries[i])));
+		vd_strings_add_once(&ring->nics,
+				    vd_topo_label(vd_graph_end(s->graph, best->exits[i])));
 	}
 	vd_strings_sort(&ring->nics);
 }
@@ -216,11 +218,12 @@ void vd_graph_search_rings(const struct vd_graph *graph, struct vd_topo_ring *ri
 	int64_t widest = survey(&s);
 	const double *speed = s.speeds;
 
-	while (speed[1] && (vd_graph_units(*speed) > widest || vd_graph_units(*speed) * s.fewest_rings > s.enough))
+	while (speed[1] && (vd_graph_units(*speed) > widest ||
+			    vd_graph_units(*speed) * s.fewest_rings > s.enough))
 		speed++;
 	for (; *speed && !finished(&s); speed++) {
-		if (s.best.rings &&
-		    (double)vd_graph_units(*speed) <= LOWEST_SPEED_SHARE * (double)s.best.limits.speed)
+		if (s.best.rings && (double)vd_graph_units(*speed) <=
+					    LOWEST_SPEED_SHARE * (double)s.best.limits.speed)
 			break;
 		try_speed(&s, *speed);
 	}

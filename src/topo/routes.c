@@ -155,9 +155,9 @@ static void reroute(struct vd_graph *graph, int from, int via, int to)
 
 static void apply_p2p_level(struct vd_graph *graph, const struct vd_settings *env)
 {
-	enum vd_path_type level = vd_topo_level(vd_settings_get(env, "NCCL_P2P_LEVEL"),
-						graph->amd && graph->gpus <= 2 ? VD_PATH_SYS :
-										 VD_PATH_PXB);
+	enum vd_path_type level =
+		vd_topo_level(vd_settings_get(env, "NCCL_P2P_LEVEL"),
+			      graph->amd && graph->gpus <= 2 ? VD_PATH_SYS : VD_PATH_PXB);
 
 	for (int to = 0; to < graph->gpus; to++)
 		for (int from = 0; from < graph->gpus; from++)
@@ -267,7 +267,8 @@ bool vd_graph_gdr(const struct vd_graph *graph, int gpu, int net, bool read)
 	const struct vd_route *route = vd_graph_route(graph, gpu, net);
 	enum vd_path_type type = route->type;
 
-	if (!vd_is_true(vd_graph_end(graph, gpu)->gdr) || !vd_is_true(vd_graph_end(graph, net)->gdr))
+	if (!vd_is_true(vd_graph_end(graph, gpu)->gdr) ||
+	    !vd_is_true(vd_graph_end(graph, net)->gdr))
 		return false;
 	if (read && !reads_pay(graph, gpu))
 		return false;
@@ -296,7 +297,8 @@ static void apply_gdr(struct vd_graph *graph, int gpu, int net)
 {
 	int cpu;
 
-	if (vd_graph_route(graph, gpu, net)->type >= VD_PATH_PHB || vd_graph_gdr(graph, gpu, net, false))
+	if (vd_graph_route(graph, gpu, net)->type >= VD_PATH_PHB ||
+	    vd_graph_gdr(graph, gpu, net, false))
 		return;
 	cpu = nearest_cpu(graph, gpu);
 	reroute(graph, net, cpu, gpu);
@@ -321,7 +323,8 @@ void vd_graph_find_routes(struct vd_graph *graph, const struct vd_settings *env)
 
 	graph->gdr_level = vd_topo_level(vd_settings_get(env, "NCCL_NET_GDR_LEVEL"), VD_PATH_PXB);
 	graph->gdr_read = (struct vd_bool){ read.known && read.value >= 0, read.value > 0 };
-	graph->cross_nic = cross.known && cross.value >= 0 && cross.value < 2 ? (int)cross.value : 2;
+	graph->cross_nic =
+		cross.known && cross.value >= 0 && cross.value < 2 ? (int)cross.value : 2;
 	find_shortest(graph);
 	apply_p2p_level(graph, env);
 	for (int gpu = 0; gpu < graph->gpus; gpu++)

@@ -44,6 +44,8 @@ static const struct vd_field node_fields[] = {
 	VD_FIELD(struct vd_topo_node, uuid),
 	VD_FIELD(struct vd_topo_node, serial),
 	VD_FIELD(struct vd_topo_node, physfn),
+	VD_FIELD(struct vd_topo_node, merged),
+	VD_FIELD(struct vd_topo_node, management),
 	VD_FIELD(struct vd_topo_node, socket),
 	VD_FIELD(struct vd_topo_node, unnamed),
 	VD_FIELD(struct vd_topo_node, guid),

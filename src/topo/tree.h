@@ -25,7 +25,11 @@ enum vd_topo_kind {
 	VD_TOPO_NET, /* one port of a NIC, by the name that NCCL gives it */
 };
 
-enum vd_topo_peer { VD_TOPO_PEER_SWITCH, VD_TOPO_PEER_GPU, VD_TOPO_PEER_CPU };
+enum vd_topo_peer {
+	VD_TOPO_PEER_SWITCH,
+	VD_TOPO_PEER_GPU,
+	VD_TOPO_PEER_CPU
+};
 
 struct vd_topo_nvlink {
 	enum vd_topo_peer peer;
@@ -59,6 +63,8 @@ struct vd_topo_node {
 	char *uuid, *serial;
 
 	char *physfn; /* of a VF */
+	bool merged; /* a NIC that NCCL will take for function 0 of device 0 on its bus */
+	bool management;
 	bool socket; /* a net without RDMA */
 	bool unnamed; /* a net that stands for a NIC whose ports the source does not list */
 	char *guid; /* "a088:c203:004f:e844" */
@@ -104,8 +110,13 @@ static inline int vd_topo_size(const struct vd_topo_tree *tree)
 	return (int)tree->nodes.count;
 }
 
+static inline bool vd_topo_is_nccls(const struct vd_topo_tree *tree)
+{
+	return tree->source == VD_TOPO_FROM_DUMP || tree->source == VD_TOPO_FROM_FILE;
+}
+
 /* Runs over the positions of the nodes of one kind. */
-#define vd_topo_each(index, tree, wanted)                                  \
+#define vd_topo_each(index, tree, wanted)                                        \
 	for (int index = vd_topo_next(tree, wanted, 0); (index) != VD_TOPO_NONE; \
 	     (index) = vd_topo_next(tree, wanted, (index) + 1))
 int vd_topo_next(const struct vd_topo_tree *tree, enum vd_topo_kind kind, int from);
@@ -143,7 +154,11 @@ int vd_topo_top_of(const struct vd_topo_tree *tree, int index);
 const char *vd_topo_source_text(enum vd_topo_source source);
 
 /* How far apart two devices are, leaving out the differences that cost nothing. */
-enum vd_topo_distance { VD_TOPO_SAME_SWITCH, VD_TOPO_SAME_NODE, VD_TOPO_OTHER_NODE };
+enum vd_topo_distance {
+	VD_TOPO_SAME_SWITCH,
+	VD_TOPO_SAME_NODE,
+	VD_TOPO_OTHER_NODE
+};
 enum vd_topo_distance vd_topo_distance(const struct vd_topo_tree *tree, int a, int b);
 
 #endif

@@ -25,7 +25,8 @@ static bool names(const char *text, const char *tag)
 /* The next '<' that opens no comment. */
 static const char *next_tag(const char *text)
 {
-	for (text = strchr(text, '<'); text && !strncmp(text, "<!--", 4); text = strchr(text, '<')) {
+	for (text = strchr(text, '<'); text && !strncmp(text, "<!--", 4);
+	     text = strchr(text, '<')) {
 		text = strstr(text, "-->");
 		if (!text)
 			break;

@@ -36,7 +36,8 @@ const char *vd_xml_text(const xmlNode *element);
 struct vd_int vd_xml_number(const char *text);
 struct vd_int vd_xml_int(const xmlNode *element, const char *name);
 
-#define vd_xml_each(child, element, tag) \
-	for (xmlNode *child = vd_xml_child(element, tag); child; (child) = vd_xml_seek((child)->next, tag))
+#define vd_xml_each(child, element, tag)                         \
+	for (xmlNode *child = vd_xml_child(element, tag); child; \
+	     (child) = vd_xml_seek((child)->next, tag))
 
 #endif
