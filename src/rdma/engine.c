@@ -99,6 +99,8 @@ struct vd_engine *vd_engine_new(const struct vd_engine_tools *tools, const struc
 
 	sem_init(&engine->schedule.sent, 0, 0);
 	engine->tools = *tools;
+	if (request->load->unbound)
+		engine->tools.binder = NULL;
 	engine->request = vd_struct_clone(&vd_ends_type, request);
 	if (request->load->rdma_cm) {
 		engine->cm = vd_cm_new(err);

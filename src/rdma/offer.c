@@ -98,6 +98,9 @@ static const char *why_left_out(const struct vd_offer *offer, const struct vd_po
 		hca = NULL;
 	if (!vd_port_matches_hca(role->port, hca))
 		return "NCCL_IB_HCA does not select it";
+	/* A container sees every function of its host in sysfs, and is given only its own. */
+	if (vd_is_false(role->port->can_open))
+		return "this process cannot open it; expose its file in /dev/infiniband";
 	if (hca_names(hca, role->port))
 		return NULL;
 	if (role->use != VD_PORT_RAIL)
@@ -213,6 +216,26 @@ static struct vd_real pcie_gbps(const struct vd_pci_facts *pci, const char *busi
 	return link;
 }
 
+static void note_root_port(struct vd_flow_end *end, const struct vd_pci_facts *pci,
+			   const char *busid)
+{
+	vd_auto(vd_pci_tree) struct vd_pci_tree *tree = vd_pci_tree_new(pci);
+	const struct vd_pci_node *below = vd_pci_tree_find(tree, busid);
+
+	while (below && below->depth > 1)
+		below = below->parent;
+	if (!below || !below->parent)
+		return;
+
+	struct vd_pci_link link = vd_pci_link_above(below);
+	double gbytes_s = link.lower ? vd_pci_link_gbytes_s(&link) : 0;
+
+	if (gbytes_s > 0) {
+		end->root_port = vd_copy(below->parent->f->busid);
+		end->root_port_gbps = vd_real(vd_gbytes_s_to_gbps(gbytes_s));
+	}
+}
+
 /* NICs that have the same nearest GPUs spread evenly over them, as NCCL's ranks would. */
 static const char *own_gpu(const struct vd_offer *offer, const struct vd_offered_nic *nic)
 {
@@ -234,6 +257,7 @@ static void choose_gpus(struct vd_offer *offer, const struct vd_pci_facts *pci,
 		if (nic->busid && !nic->software) {
 			vd_pci_nearest_gpus(pci, nic->busid, &nic->nearest_gpus);
 			nic->end.pcie_gbps = pcie_gbps(pci, nic->busid);
+			note_root_port(&nic->end, pci, nic->busid);
 		}
 		offer->has_gpu = offer->has_gpu || nic->nearest_gpus.count;
 	}

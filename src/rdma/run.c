@@ -27,6 +27,7 @@ static const struct vd_field load_fields[] = {
 	VD_FIELD(struct vd_rdma_load, ack_timeout),
 	VD_FIELD(struct vd_rdma_load, rdma_cm),
 	VD_FIELD(struct vd_rdma_load, like_nccl),
+	VD_FIELD(struct vd_rdma_load, unbound),
 	VD_FIELD(struct vd_rdma_load, latency),
 	{ 0 },
 };
@@ -55,6 +56,8 @@ static const struct vd_field end_fields[] = {
 	VD_FIELD(struct vd_flow_end, gpu_by_hand),
 	VD_FIELD(struct vd_flow_end, pcie_gbps),
 	VD_FIELD(struct vd_flow_end, gpu_pcie_gbps),
+	VD_FIELD(struct vd_flow_end, root_port),
+	VD_FIELD(struct vd_flow_end, root_port_gbps),
 	VD_ENUM(struct vd_flow_end, registration, vd_registration_names),
 	VD_FIELD(struct vd_flow_end, cpus),
 	{ 0 },
@@ -130,4 +133,12 @@ void vd_fault_set(struct vd_fault *fault, enum vd_fault_kind kind, const char *f
 bool vd_flow_measured(const struct vd_flow *flow)
 {
 	return flow->gbps.known && !flow->fault.kind;
+}
+
+bool vd_run_has_rate(const struct vd_rdma_run *run)
+{
+	vd_for_each(flow, &run->flows)
+		if (vd_flow_measured(flow))
+			return true;
+	return false;
 }

@@ -46,6 +46,7 @@ struct vd_rdma_load {
 	struct vd_int ack_timeout; /* 4.096 us x 2^N */
 	bool rdma_cm;
 	bool like_nccl;
+	bool unbound; /* threads and buffers are not placed near their NIC */
 	bool latency; /* one message at a time, so the rate says nothing of the link */
 };
 VD_DECLARE(vd_rdma_load)
@@ -96,6 +97,8 @@ struct vd_flow_end {
 	char *gpu; /* the bus id of the GPU whose memory it used */
 	bool gpu_by_hand; /* --gpu or CUDA_VISIBLE_DEVICES chose it, and it is not the nearest */
 	struct vd_real pcie_gbps, gpu_pcie_gbps; /* what the NIC's and the GPU's links carry */
+	char *root_port; /* through which it reaches host memory, and what that link carries */
+	struct vd_real root_port_gbps;
 	enum vd_registration registration;
 	char *cpus; /* where its thread was bound */
 };
@@ -165,5 +168,7 @@ VD_DECLARE(vd_rdma_run)
 
 /* Whether the flow ran to its end and has a rate. */
 bool vd_flow_measured(const struct vd_flow *flow);
+/* Whether any of its flows did. */
+bool vd_run_has_rate(const struct vd_rdma_run *run);
 
 #endif

@@ -21,7 +21,7 @@ struct vd_rdma_round {
 	struct vd_rdma_load load; /* zero members get defaults, or NCCL's with like_nccl */
 	/* Pairs run at the same time. None means 0-1, 2-3... of the nodes that can take part. */
 	struct vd_node_pairs pairs;
-	/* Instead of pairs: these nodes (none means all) each send to the next. */
+	/* These nodes (none means all) each send to the next. With `pairs`, those are its edges. */
 	bool ring;
 	struct vd_ints ring_nodes;
 	bool one_way; /* only from `from` to `to`; a ring ignores it */

@@ -285,13 +285,14 @@ static void link_all(struct planner *p)
 	}
 	if (round->ring && round->ring_nodes.count)
 		link_ring(p, round->ring_nodes.at, round->ring_nodes.count);
-	else if (round->ring && (able.count > 1 || p->session->nodes.count == 1))
+	else if (round->ring && !round->pairs.count &&
+		 (able.count > 1 || p->session->nodes.count == 1))
 		link_ring(p, able.at, able.count);
 	else if (!round->pairs.count)
 		link_neighbours(p, &able);
 	else
 		vd_for_each(pair, &round->pairs)
-			link_pair(p, pair->from, pair->to, !round->one_way);
+			link_pair(p, pair->from, pair->to, !round->one_way && !round->ring);
 }
 
 void vd_round_plan(struct vd_round_plan *plan, struct vd_rdma_run *run,
