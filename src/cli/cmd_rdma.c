@@ -6,7 +6,8 @@
 #include "reports/rdma.h"
 #include "run/rdma_inquiry.h"
 
-#define FAMILIES (VD_RULES_PORTS | VD_RULES_COUNTERS | VD_RULES_FLOWS | VD_RULES_FLEET)
+#define PASSIVE_FAMILIES (VD_RULES_PORTS | VD_RULES_FLEET)
+#define FAMILIES (PASSIVE_FAMILIES | VD_RULES_COUNTERS | VD_RULES_FLOWS)
 
 enum registration_option {
 	COMPARE = VD_REGISTER_PEERMEM + 1
@@ -181,7 +182,8 @@ static int run(struct vd_call *call, void *parsed, struct vd_error *err)
 		vd_evidence_skip(call->evidence, "rdma", true, "%s", err->message);
 	}
 	vd_cluster_free(vd_steal(&cluster));
-	return vd_finish(call, FAMILIES, report, err);
+	return vd_finish(call, call->evidence->rdma_runs.count ? FAMILIES : PASSIVE_FAMILIES,
+			 report, err);
 }
 
 const struct vd_command vd_rdma_command = {

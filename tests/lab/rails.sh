@@ -26,7 +26,7 @@ rails() {
 	done >/run/nics.ip 3>/run/switch.ip 4>/run/nics.rdma
 	ip -batch /run/nics.ip
 	ip -n switch -batch /run/switch.ip
-	rdma -batch /run/nics.rdma
+	rdma -b /run/nics.rdma
 }
 
 # limit RATE PORT...: what the router delivers to each of these NICs, such as "limit 8mbit n2r0".
