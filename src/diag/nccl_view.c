@@ -1,6 +1,7 @@
 #include "diag/nccl_view.h"
 
 #include "base/units.h"
+#include "diag/nccl_hosts.h"
 
 /* Below this size latency, and not the network, sets the bus bandwidth. */
 #define TELLING_SIZE_BYTES VD_GIB
@@ -122,13 +123,36 @@ static void describe(struct vd_nccl_run *run, const struct vd_nccl_job *job)
 		run->network_gbytes_s = run->busbw_gbytes_s;
 }
 
+static void find_ceiling(struct vd_nccl_run *run, const struct vd_evidence *evidence)
+{
+	vd_for_each(host, &run->job->hosts) {
+		vd_autostrings struct vd_strings nics = { 0 };
+		vd_autofree char *basis = NULL;
+		struct vd_real ceiling = vd_nccl_ceiling_gbytes_s(evidence, run->job, host, &nics, &basis);
+
+		if (!ceiling.known ||
+		    (run->ceiling_gbytes_s.known && ceiling.value >= run->ceiling_gbytes_s.value))
+			continue;
+		run->ceiling_gbytes_s = ceiling;
+		vd_set(&run->ceiling_basis, basis);
+		vd_strings_clear(&run->nics);
+		run->nics = nics;
+		nics = (struct vd_strings){ 0 };
+	}
+}
+
 struct vd_nccl_view *vd_nccl_view_new(const struct vd_evidence *evidence,
 				      const struct vd_views *earlier)
 {
 	struct vd_nccl_view *view = vd_new(struct vd_nccl_view);
 
 	(void)earlier;
-	vd_for_each(job, &evidence->nccl_jobs)
-		describe(vd_push(&view->nccl_runs), job);
+	vd_for_each(job, &evidence->nccl_jobs) {
+		struct vd_nccl_run *run = vd_push(&view->nccl_runs);
+
+		describe(run, job);
+		if (vd_nccl_crosses_nodes(job))
+			find_ceiling(run, evidence);
+	}
 	return view;
 }

@@ -18,8 +18,8 @@ struct vd_nccl_run {
 	char *no_rate;
 	/* Two nodes and no Ring: what crosses the network if a tree ran. It is no measure of it. */
 	struct vd_real tree_network_gbytes_s;
-	struct vd_real ceiling_gbytes_s; /* payload, of the job's slowest node */
-	char *ceiling_basis; /* such as "4 ports at 200 Gb/s" */
+	struct vd_real ceiling_gbytes_s; /* what Ring can reach on the slowest node */
+	char *ceiling_basis; /* such as "4 NICs" */
 	struct vd_strings nics; /* that carry channels on that node */
 };
 
