@@ -128,7 +128,8 @@ struct vd_bool vd_nccl_machine_has_near_pair(const struct vd_machine *machine)
 {
 	struct vd_bool near = pci_has_near_pair(machine->pci);
 
-	/* Where sources disagree, such as a flat guest and a file meant to mend it, none decides. */
+	/* Where sources disagree, such as a flat guest and a file meant to mend it, none decides.
+	 */
 	for (size_t i = 0; machine->topo && i < machine->topo->trees.count; i++) {
 		struct vd_bool other = tree_has_near_pair(&machine->topo->trees.at[i]);
 
@@ -154,7 +155,8 @@ struct vd_bool vd_nccl_has_near_pair(const struct vd_evidence *evidence,
 /* NCCL 2.24 to 2.26 number the NICs anew, which only NCCL_DEBUG_SUBSYS=NET shows. */
 static bool carries_channels(const struct vd_nccl_host *host, const struct vd_nccl_nic *nic)
 {
-	return vd_nccl_channel_count(&nic->channels) || host->unnamed_nets.count == host->nics.count;
+	return vd_nccl_channel_count(&nic->channels) ||
+	       host->unnamed_nets.count == host->nics.count;
 }
 
 /* With no channels to go by: a rail for each rank, which errs on the low side. */
@@ -182,9 +184,10 @@ static struct vd_real from_ports(const struct vd_evidence *evidence, const struc
 	if (!names->count)
 		guess_rails(job, host, machine, names);
 
-	const struct vd_port *port = names->count ? vd_ports_find(machine->ports, names->at[0]) : NULL;
-	struct vd_real gbps = port ? vd_machine_ceiling(evidence, machine, names).gbps :
-				     (struct vd_real){ 0 };
+	const struct vd_port *port =
+		names->count ? vd_ports_find(machine->ports, names->at[0]) : NULL;
+	struct vd_real gbps =
+		port ? vd_machine_ceiling(evidence, machine, names).gbps : (struct vd_real){ 0 };
 
 	if (gbps.known)
 		gbps.value /= vd_port_payload_share(machine->ports, port, VD_FULL_MTU_BYTES);
@@ -206,9 +209,9 @@ static struct vd_real from_log(const struct vd_nccl_host *host, size_t used)
 		return gbps.value > 0 ? gbps : (struct vd_real){ 0 };
 
 	/* The graph also knows each card's PCI link, which a card of two ports often fills. */
-	double graph_gbps = vd_gbytes_s_to_gbps(
-		VD_MIN(graph->net_gbytes_s / RING_SHARE_OF_LINE,
-		       (double)(used ? used : VD_MAX(host->ranks, 1U)) * graph->fastest_net_gbytes_s));
+	double graph_gbps = vd_gbytes_s_to_gbps(VD_MIN(
+		graph->net_gbytes_s / RING_SHARE_OF_LINE,
+		(double)(used ? used : VD_MAX(host->ranks, 1U)) * graph->fastest_net_gbytes_s));
 
 	return vd_real(gbps.known && gbps.value > 0 ? VD_MIN(gbps.value, graph_gbps) : graph_gbps);
 }
@@ -220,7 +223,8 @@ struct vd_real vd_nccl_ceiling_gbytes_s(const struct vd_evidence *evidence,
 {
 	vd_for_each(nic, &host->nics) {
 		if (carries_channels(host, nic))
-			*vd_push(nics) = vd_port_name(vd_or(nic->name, ""), (int)VD_MAX(nic->port, 1U));
+			*vd_push(nics) =
+				vd_port_name(vd_or(nic->name, ""), (int)VD_MAX(nic->port, 1U));
 	}
 
 	struct vd_real gbps = from_ports(evidence, job, host, nics);

@@ -24,7 +24,7 @@ bool vd_nccl_each_site(struct vd_verdict *v,
 		       bool (*check)(struct vd_verdict *v, const struct vd_nccl_site *site));
 
 /* A row's function, from a check of one run or of one site. */
-#define VD_NCCL_RULE(name, each, check)                                       \
+#define VD_NCCL_RULE(name, each, check)                                     \
 	static bool name(const struct vd_evidence *e, struct vd_verdict *v) \
 	{                                                                   \
 		(void)e;                                                    \

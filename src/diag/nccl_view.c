@@ -128,7 +128,8 @@ static void find_ceiling(struct vd_nccl_run *run, const struct vd_evidence *evid
 	vd_for_each(host, &run->job->hosts) {
 		vd_autostrings struct vd_strings nics = { 0 };
 		vd_autofree char *basis = NULL;
-		struct vd_real ceiling = vd_nccl_ceiling_gbytes_s(evidence, run->job, host, &nics, &basis);
+		struct vd_real ceiling =
+			vd_nccl_ceiling_gbytes_s(evidence, run->job, host, &nics, &basis);
 
 		if (!ceiling.known ||
 		    (run->ceiling_gbytes_s.known && ceiling.value >= run->ceiling_gbytes_s.value))

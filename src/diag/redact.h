@@ -1,4 +1,4 @@
-/* PLACEHOLDER */
+/* Takes out of evidence what would identify a site, and keeps what a diagnosis needs. */
 #ifndef VD_DIAG_REDACT_H
 #define VD_DIAG_REDACT_H
 

@@ -24,7 +24,8 @@ static bool each_failure(struct vd_verdict *v,
 		return false;
 	vd_for_each(job, &v->evidence->nccl_jobs) {
 		vd_for_each(event, &job->events) {
-			if (event->kind < VD_NCCL_CONNECT_FAILED || event->kind > VD_NCCL_SOCKET_FAILED)
+			if (event->kind < VD_NCCL_CONNECT_FAILED ||
+			    event->kind > VD_NCCL_SOCKET_FAILED)
 				continue;
 			check(v, &(struct failure){ job, event,
 						    vd_list_find(&vd_nccl_host_type, &job->hosts,
@@ -93,8 +94,10 @@ static void advise_gid(struct vd_finding *f, const struct vd_nccl_job *job)
 				     "NCCL_IB_GID_INDEX", index);
 	else
 		vd_fix(f, VD_AT_JOB,
-		       "Set NCCL_IB_GID_INDEX to a RoCE v2 entry that holds the NIC's IP address, or "
-		       "leave it unset on NCCL 2.21 or later. Give the NIC an address if it has none. "
+		       "Set NCCL_IB_GID_INDEX to a RoCE v2 entry that holds the NIC's IP address, "
+		       "or "
+		       "leave it unset on NCCL 2.21 or later. Give the NIC an address if it has "
+		       "none. "
 		       "In a container the index is seldom 3; this lists them.",
 		       .command = "ibv_devinfo -v | grep -e hca_id -e GID");
 }
@@ -122,11 +125,13 @@ static void check_gid(struct vd_verdict *v, const struct failure *failure)
 		f = report(v, failure, VD_OBSERVED, "NCCL uses an empty slot of the GID table.");
 	else if (vd_starts(gid, "fe80:"))
 		f = report(v, failure, VD_OBSERVED,
-			   "NCCL uses a link-local GID, which no router forwards, and cannot connect.");
+			   "NCCL uses a link-local GID, which no router forwards, and cannot "
+			   "connect.");
 	else if (refused)
-		f = report(v, failure, VD_SUSPECTED,
-			   "The NIC refused a connection's address. On RoCE that is most often a GID "
-			   "index that is empty, or belongs to another network namespace.");
+		f = report(
+			v, failure, VD_SUSPECTED,
+			"The NIC refused a connection's address. On RoCE that is most often a GID "
+			"index that is empty, or belongs to another network namespace.");
 	else if (uses_a_default_gid(failure->job))
 		f = report(v, failure, VD_SUSPECTED,
 			   "The first message got no answer, and NCCL uses one of the first GIDs, "
@@ -195,7 +200,8 @@ static void check_mtu(struct vd_verdict *v, const struct failure *failure)
 	if (!completed_with(failure->event, IBV_WC_REM_INV_REQ_ERR) || !is_on_roce(failure))
 		return;
 	vd_fix(report(v, failure, VD_SUSPECTED,
-		      "The peer refused a packet as invalid, as it does one that is larger than its "
+		      "The peer refused a packet as invalid, as it does one that is larger than "
+		      "its "
 		      "MTU."),
 	       VD_AT_GUEST, "Compare active_mtu on all nodes, and give them one MTU.",
 	       .command = "ibv_devinfo | grep -e hca_id -e active_mtu");
@@ -233,18 +239,20 @@ static void check_peer_access(struct vd_verdict *v, const struct failure *failur
 	if (guest != (v->cause == VD_P2P_BAR_UNMAPPED) || (!guest && acs_was_read(v->evidence)))
 		return;
 
-	struct vd_finding *f =
-		report(v, failure, VD_SUSPECTED,
-		       guest ? "The NIC's access to memory was denied. In a VM that is most often a "
-			       "GPU's BAR that is missing from the IOMMU's tables." :
-			       "The NIC's access to memory was denied. With GPUDirect RDMA that is "
-			       "most often ACS, which sends it to the IOMMU.");
+	struct vd_finding *f = report(
+		v, failure, VD_SUSPECTED,
+		guest ? "The NIC's access to memory was denied. In a VM that is most often a "
+			"GPU's BAR that is missing from the IOMMU's tables." :
+			"The NIC's access to memory was denied. With GPUDirect RDMA that is "
+			"most often ACS, which sends it to the IOMMU.");
 
 	vd_fix(f, VD_AT_HOST,
 	       guest ? "Look for DMAR or IO_PAGE_FAULT lines from the time of the job." :
-		       "Read ACS on the path. This also says what is safe to change on the machine.",
+		       "Read ACS on the path. This also says what is safe to change on the "
+		       "machine.",
 	       .command = guest ? "sudo dmesg | vmdiag diagnose --host -" : "sudo vmdiag pci");
-	vd_fix(f, VD_AT_JOB, "If the job runs with this, the suspicion is right. It costs bandwidth.",
+	vd_fix(f, VD_AT_JOB,
+	       "If the job runs with this, the suspicion is right. It costs bandwidth.",
 	       .command = "export NCCL_NET_GDR_LEVEL=LOC", .undo = "unset NCCL_NET_GDR_LEVEL",
 	       .workaround = true);
 }
@@ -263,7 +271,8 @@ static void check_port_error(struct vd_verdict *v, const struct failure *failure
 	vd_nccl_cite(f, event->host, event->line);
 	if (vd_nccl_find_event(failure->job, VD_NCCL_COMPLETION_FAILED, NULL))
 		f->loss_share = ALL_LOST;
-	vd_fix(f, VD_AT_HOST, "Check the cable or optic with mlxlink, and replace it if it recurs.");
+	vd_fix(f, VD_AT_HOST,
+	       "Check the cable or optic with mlxlink, and replace it if it recurs.");
 }
 VD_NCCL_RULE(link_lost, each_failure, check_port_error)
 
@@ -271,7 +280,8 @@ VD_NCCL_RULE(link_lost, each_failure, check_port_error)
 static bool has_only_flushes(const struct vd_nccl_job *job)
 {
 	vd_for_each(event, &job->events) {
-		if (event->kind == VD_NCCL_COMPLETION_FAILED && event->status != IBV_WC_WR_FLUSH_ERR)
+		if (event->kind == VD_NCCL_COMPLETION_FAILED &&
+		    event->status != IBV_WC_WR_FLUSH_ERR)
 			return false;
 	}
 	return true;
@@ -291,14 +301,16 @@ static void check_unreachable(struct vd_verdict *v, const struct failure *failur
 {
 	const struct vd_nccl_event *event = failure->event;
 	bool flushed = completed_with(event, IBV_WC_WR_FLUSH_ERR);
-	const char *summary = "An RDMA connection broke. The log does not show why; the peer's may.";
+	const char *summary =
+		"An RDMA connection broke. The log does not show why; the peer's may.";
 	bool by_rdma = event->kind != VD_NCCL_SOCKET_FAILED;
 
 	if (got_no_answer(event))
-		summary = event->after_results ?
-				  "A peer stopped answering RDMA in the middle of the job: it died, "
-				  "or its link did, or packets were lost for too long." :
-				  "RDMA to a peer got no answer.";
+		summary =
+			event->after_results ?
+				"A peer stopped answering RDMA in the middle of the job: it died, "
+				"or its link did, or packets were lost for too long." :
+				"RDMA to a peer got no answer.";
 	else if (event->kind == VD_NCCL_PORT_ERROR || event->kind == VD_NCCL_MIXED_LINKS ||
 		 is_explained(v) || (flushed && !has_only_flushes(failure->job)) ||
 		 (failure->job->test && failure->job->test->finished))
@@ -313,23 +325,21 @@ static void check_unreachable(struct vd_verdict *v, const struct failure *failur
 	vd_nccl_cite(f, event->host, event->line);
 	if (by_rdma)
 		vd_fix(f, VD_AT_JOB,
-		       "Read the peer's log for an earlier error. If it has none, test each pair of "
+		       "Read the peer's log for an earlier error. If it has none, test each pair "
+		       "of "
 		       "NICs between the nodes.",
 		       .command = "vmdiag rdma --all-nics -N 2");
 	else
 		vd_fix(f, VD_AT_JOB,
 		       "Read the peer's log for an earlier error. If it has none, set "
-		       "NCCL_SOCKET_IFNAME to an interface that all nodes reach, and open the firewall.");
+		       "NCCL_SOCKET_IFNAME to an interface that all nodes reach, and open the "
+		       "firewall.");
 }
 VD_NCCL_RULE(unreachable, each_failure, check_unreachable)
 
 const struct vd_rule vd_nccl_failure_rules[] = {
-	{ VD_GID_WRONG, .whole = gid_wrong },
-	{ VD_CROSS_RAIL, .whole = cross_rail },
-	{ VD_MTU_MISMATCH, .whole = mtu_mismatch },
-	{ VD_ACS_REDIRECT_ON, .whole = peer_access },
-	{ VD_P2P_BAR_UNMAPPED, .whole = peer_access },
-	{ VD_LINK_ERRORS, .whole = link_lost },
-	{ VD_NODE_UNREACHABLE, .whole = unreachable },
-	{ 0 },
+	{ VD_GID_WRONG, .whole = gid_wrong },	       { VD_CROSS_RAIL, .whole = cross_rail },
+	{ VD_MTU_MISMATCH, .whole = mtu_mismatch },    { VD_ACS_REDIRECT_ON, .whole = peer_access },
+	{ VD_P2P_BAR_UNMAPPED, .whole = peer_access }, { VD_LINK_ERRORS, .whole = link_lost },
+	{ VD_NODE_UNREACHABLE, .whole = unreachable }, { 0 },
 };

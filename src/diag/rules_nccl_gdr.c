@@ -53,9 +53,10 @@ static void judge_staged_channels(struct vd_verdict *v, const struct vd_nccl_sit
 				 "GPUs share a switch with a NIC, yet no connection uses GPUDirect "
 				 "RDMA: all traffic is copied through host memory.");
 	else
-		f = found_no_gdr(v, VD_MIN(severity, VD_WARNING), VD_SUSPECTED, host->name,
-				 "No connection uses GPUDirect RDMA. Either the drivers lack it, or "
-				 "the NICs are far from the GPUs: add nvidia-smi topo -m to tell.");
+		f = found_no_gdr(
+			v, VD_MIN(severity, VD_WARNING), VD_SUSPECTED, host->name,
+			"No connection uses GPUDirect RDMA. Either the drivers lack it, or "
+			"the NICs are far from the GPUs: add nvidia-smi topo -m to tell.");
 	vd_nccl_cite(f, host->name, host->channels.staged_receive_line);
 }
 
@@ -85,7 +86,8 @@ static bool check_registration(struct vd_verdict *v, const struct vd_nccl_run *r
 {
 	vd_for_each(event, &run->job->events) {
 		if (event->kind != VD_NCCL_REGISTER_FAILED ||
-		    (event->status != EFAULT && event->status != EINVAL && event->status != EOPNOTSUPP))
+		    (event->status != EFAULT && event->status != EINVAL &&
+		     event->status != EOPNOTSUPP))
 			continue;
 
 		struct vd_finding *f = vd_found(
@@ -96,7 +98,8 @@ static bool check_registration(struct vd_verdict *v, const struct vd_nccl_run *r
 		vd_nccl_cite(f, event->host, event->line);
 		vd_fix(f, VD_AT_GUEST,
 		       "Reinstall the GPU driver after the NIC's, so that nvidia-peermem is built "
-		       "against it, or use the open kernel module and dma-buf. This tries both ways.",
+		       "against it, or use the open kernel module and dma-buf. This tries both "
+		       "ways.",
 		       .command = "vmdiag rdma --cuda");
 	}
 	return false;
@@ -106,7 +109,8 @@ VD_NCCL_RULE(registration_refused, vd_nccl_each_run, check_registration)
 static bool has_hardware_port(const struct vd_machine *m)
 {
 	for (size_t i = 0; m->ports && i < m->ports->ports.count; i++) {
-		if (!m->ports->ports.at[i].software && m->ports->ports.at[i].state == VD_STATE_ACTIVE)
+		if (!m->ports->ports.at[i].software &&
+		    m->ports->ports.at[i].state == VD_STATE_ACTIVE)
 			return true;
 	}
 	return false;
@@ -118,9 +122,11 @@ static bool gdr_on_machine(const struct vd_machine *m, struct vd_verdict *v)
 
 	if (!node || !node->gpu_driver_version || !has_hardware_port(m) || !vd_nccl_runs_jobs(m))
 		return false;
-	if (vd_is_false(node->peermem) && vd_is_false(node->dmabuf) && !vd_nccl_already(v, v->cause))
+	if (vd_is_false(node->peermem) && vd_is_false(node->dmabuf) &&
+	    !vd_nccl_already(v, v->cause))
 		vd_cite(found_no_gdr(v, VD_ERROR, VD_OBSERVED, m->name, drivers_lack_gdr),
-			"%s: nvidia_peermem is not loaded, and the %s driver on Linux %s has no dma-buf",
+			"%s: nvidia_peermem is not loaded, and the %s driver on Linux %s has no "
+			"dma-buf",
 			m->name, vd_or(node->gpu_driver_flavour, "GPU"),
 			vd_or(node->kernel_release, "?"));
 	return vd_is_true(node->peermem) || vd_is_true(node->dmabuf);
@@ -142,7 +148,8 @@ static bool judge_dump(struct vd_verdict *v, const struct vd_machine *m,
 	}
 	if (lacking && !offered && !vd_nccl_already(v, v->cause))
 		vd_cite(found_no_gdr(v, VD_ERROR, VD_OBSERVED, m->name, drivers_lack_gdr),
-			"%s: net %s has gdr=\"0\"", vd_or(tree->file, m->name), vd_topo_label(lacking));
+			"%s: net %s has gdr=\"0\"", vd_or(tree->file, m->name),
+			vd_topo_label(lacking));
 	return offered;
 }
 
@@ -189,7 +196,8 @@ static bool check_relaxed_ordering(struct vd_verdict *v, const struct vd_nccl_si
 	vd_nccl_cite(f, NULL, by_setting ? source_of(site->job, name) : NULL);
 	vd_nccl_cite(f, site->host->name, site->host->nics_line);
 	if (by_setting)
-		vd_nccl_advise_unset(f, "Take the variable out of the job's environment.", name, "0");
+		vd_nccl_advise_unset(f, "Take the variable out of the job's environment.", name,
+				     "0");
 	else
 		vd_fix(f, VD_AT_JOB,
 		       "Use rdma-core 28 or later in the job's image, and leave "
@@ -210,7 +218,8 @@ static struct vd_bool ats_is_enabled(const struct vd_evidence *e)
 				continue;
 			if (vd_is_true(function->ats_enabled))
 				return vd_bool(true);
-			enabled.known |= function->ats_enabled.known || vd_is_false(function->has_ats);
+			enabled.known |=
+				function->ats_enabled.known || vd_is_false(function->has_ats);
 		}
 		vd_for_each(firmware, &machine->pci->firmware) {
 			if (vd_is_true(firmware->ats_enabled))
@@ -239,9 +248,11 @@ static void report_ats_unused(struct vd_verdict *v, const struct vd_nccl_site *s
 		vd_nccl_cite(f, host->name, vd_or(host->nics_line, host->channels.line));
 		vd_fix(f, VD_AT_JOB, "Leave NCCL_IB_PCI_RELAXED_ORDERING unset.");
 	} else if (by_setting) {
-		vd_nccl_advise_unset(f, "Take the variable out of the job's environment.", name, "0");
+		vd_nccl_advise_unset(f, "Take the variable out of the job's environment.", name,
+				     "0");
 	} else {
-		vd_cite(f, "%s: no line says 'DMA-BUF is available'", vd_or(site->job->file, "log"));
+		vd_cite(f, "%s: no line says 'DMA-BUF is available'",
+			vd_or(site->job->file, "log"));
 		vd_nccl_cite(f, host->name, host->channels.line);
 		vd_fix(f, VD_AT_GUEST,
 		       "Install NVIDIA's open kernel module, on Linux 5.12 or later, for dma-buf.");

@@ -19,8 +19,9 @@ static void report_unread(struct vd_verdict *v, const struct vd_nccl_event *even
 			 "the topology that it detected.");
 
 	vd_nccl_cite(f, event->host, event->line);
-	vd_fix(f, VD_AT_JOB, "Put the file on every node, and mount it into each container at that "
-			     "path, readable by the job's user.");
+	vd_fix(f, VD_AT_JOB,
+	       "Put the file on every node, and mount it into each container at that "
+	       "path, readable by the job's user.");
 }
 
 static bool check_topo_file(struct vd_verdict *v, const struct vd_nccl_run *run)
@@ -34,8 +35,9 @@ static bool check_topo_file(struct vd_verdict *v, const struct vd_nccl_run *run)
 		if (event->kind != VD_NCCL_TOPO_MALFORMED)
 			continue;
 
-		struct vd_finding *f = vd_found(v, VD_OBSERVED, vd_or(path, "NCCL_TOPO_FILE"),
-						"NCCL's own parser refused an XML file, which fails the job.");
+		struct vd_finding *f =
+			vd_found(v, VD_OBSERVED, vd_or(path, "NCCL_TOPO_FILE"),
+				 "NCCL's own parser refused an XML file, which fails the job.");
 
 		vd_nccl_cite(f, event->host, event->line);
 		vd_fix(f, VD_AT_JOB,
@@ -99,7 +101,8 @@ static void cite_distance(struct vd_finding *f, const struct vd_nccl_host *host)
 static bool a_hypervisor_is_flat(const struct vd_evidence *e)
 {
 	vd_for_each(machine, &e->machines) {
-		if (!vd_nccl_runs_jobs(machine) && vd_is_false(vd_nccl_machine_has_near_pair(machine)))
+		if (!vd_nccl_runs_jobs(machine) &&
+		    vd_is_false(vd_nccl_machine_has_near_pair(machine)))
 			return true;
 	}
 	return false;
@@ -149,8 +152,9 @@ static bool check_far_nic(struct vd_verdict *v, const struct vd_nccl_site *site)
 		"memory. In a virtual machine, the tree that it sees may be false.");
 
 	cite_distance(f, host);
-	vd_fix(f, VD_AT_HOST, "Seat a NIC under each GPU's switch. To see the tree, run this on the "
-			      "physical machine.",
+	vd_fix(f, VD_AT_HOST,
+	       "Seat a NIC under each GPU's switch. To see the tree, run this on the "
+	       "physical machine.",
 	       .command = "vmdiag topo");
 	return true;
 }
@@ -161,9 +165,10 @@ static bool check_link_speed(struct vd_verdict *v, const struct vd_nccl_site *si
 	const struct vd_nccl_host *host = site->host;
 	const struct vd_nccl_event *unread =
 		vd_nccl_find_event(site->job, VD_NCCL_SPEED_UNKNOWN, host->name);
-	const char *line = host->graph && host->graph->slow_link_line ? host->graph->slow_link_line :
-			   unread					      ? unread->line :
-										NULL;
+	const char *line = host->graph && host->graph->slow_link_line ?
+				   host->graph->slow_link_line :
+			   unread ? unread->line :
+				    NULL;
 
 	if (!line || !uses_rdma(host) || vd_nccl_already(v, v->cause))
 		return false;
@@ -174,8 +179,7 @@ static bool check_link_speed(struct vd_verdict *v, const struct vd_nccl_site *si
 	bool falls = host->rings && planned_gbytes_s < RINGS_FALL_SHARE * offered_gbytes_s &&
 		     !vd_nccl_at_ceiling(site->run);
 	struct vd_finding *f = vd_found_as(
-		v, falls ? VD_ERROR : VD_NOTE, VD_OBSERVED, host->name,
-		"NCCL %s. %s",
+		v, falls ? VD_ERROR : VD_NOTE, VD_OBSERVED, host->name, "NCCL %s. %s",
 		unread && line == unread->line ?
 			"cannot read a PCIe link's speed, and takes it for Gen3" :
 			"takes a PCIe link for 2.5 GT/s x1, as QEMU's switch reports",
@@ -210,8 +214,9 @@ static bool check_numa(struct vd_verdict *v, const struct vd_nccl_site *site)
 			    "buffers land on the far one.");
 
 	vd_nccl_cite(f, site->host->name, graph->numa_unknown_line);
-	vd_fix(f, VD_AT_HOST, "Give the VM a NUMA cell for each host node, with a pxb-pcie for "
-			      "that node's devices.");
+	vd_fix(f, VD_AT_HOST,
+	       "Give the VM a NUMA cell for each host node, with a pxb-pcie for "
+	       "that node's devices.");
 	return true;
 }
 VD_NCCL_RULE(numa_hidden, vd_nccl_each_site, check_numa)
@@ -230,9 +235,10 @@ static bool check_affinity(struct vd_verdict *v, const struct vd_nccl_site *site
 		if (!file_misplaces(site->job, binding) || vd_nccl_already(v, v->cause))
 			continue;
 
-		struct vd_finding *f = vd_found(v, VD_SUSPECTED, site->host->name,
-						"The topology file gives a GPU CPUs that the job does "
-						"not have, so NCCL leaves its threads unbound.");
+		struct vd_finding *f =
+			vd_found(v, VD_SUSPECTED, site->host->name,
+				 "The topology file gives a GPU CPUs that the job does "
+				 "not have, so NCCL leaves its threads unbound.");
 
 		vd_nccl_cite(f, site->host->name, binding->line);
 		vd_fix(f, VD_AT_JOB,

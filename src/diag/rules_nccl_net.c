@@ -89,7 +89,8 @@ static void advise_on_sockets(struct vd_finding *f, const struct vd_nccl_job *jo
 	}
 	vd_fix(f, VD_AT_JOB,
 	       "Give the job /dev/infiniband, libibverbs and its provider (ibverbs-providers); "
-	       "on EFA or Slingshot, NCCL's plugin too. Inside the job, this must list an active port.",
+	       "on EFA or Slingshot, NCCL's plugin too. Inside the job, this must list an active "
+	       "port.",
 	       .command = "ibv_devinfo");
 	if (hca)
 		vd_nccl_advise_unset(f, "If it does, NCCL_IB_HCA matches none of its devices.",
@@ -120,9 +121,10 @@ static bool check_sockets(struct vd_verdict *v, const struct vd_nccl_site *site)
 	} else {
 		bool meant = no_library || vd_settings_get(&site->job->settings, "NCCL_IB_HCA");
 
-		f = vd_found_as(v, meant ? VD_WARNING : VD_NOTE, VD_SUSPECTED, host->name,
-				"NCCL sends over TCP sockets. That is a fault if the nodes have RDMA "
-				"NICs: add the output of lspci to tell.");
+		f = vd_found_as(
+			v, meant ? VD_WARNING : VD_NOTE, VD_SUSPECTED, host->name,
+			"NCCL sends over TCP sockets. That is a fault if the nodes have RDMA "
+			"NICs: add the output of lspci to tell.");
 	}
 	vd_nccl_cite(f, host->name, host->network_line);
 	vd_nccl_cite(f, host->name, no_library ? no_library->line : NULL);
@@ -150,8 +152,9 @@ static bool verbs_unusable(const struct vd_machine *m, struct vd_verdict *v)
 			return false;
 	}
 
-	struct vd_finding *f = vd_found(v, VD_OBSERVED, m->name,
-					"No RDMA device can be opened, so NCCL will use TCP sockets.");
+	struct vd_finding *f =
+		vd_found(v, VD_OBSERVED, m->name,
+			 "No RDMA device can be opened, so NCCL will use TCP sockets.");
 
 	vd_cite(f, "%s: %s", m->ports->ports.at->name, vd_or(m->ports->ports.at->open_error, "?"));
 	advise_on_sockets(f, &(struct vd_nccl_job){ 0 });
@@ -165,8 +168,8 @@ static void advise_nics(struct vd_finding *f, const struct vd_strings *good, con
 	vd_autofree char *quoted = vd_shell_quote(exact);
 	vd_autofree char *old = vd_shell_quote(vd_or(was, ""));
 	vd_autofree char *command = vd_format("export NCCL_IB_HCA=%s", quoted);
-	vd_autofree char *undo = was ? vd_format("export NCCL_IB_HCA=%s", old) :
-				       vd_copy("unset NCCL_IB_HCA");
+	vd_autofree char *undo =
+		was ? vd_format("export NCCL_IB_HCA=%s", old) : vd_copy("unset NCCL_IB_HCA");
 
 	vd_fix(f, VD_AT_JOB,
 	       "Name the rails in NCCL_IB_HCA. The second = makes the names exact; without it, "
@@ -250,8 +253,10 @@ static void judge_by_log(struct vd_verdict *v, const struct vd_nccl_site *site)
 			nic->rate_gbps.known ?
 				vd_found(v, VD_OBSERVED, nic->name, "%s", slow_nic_in_use) :
 				vd_found(v, VD_SUSPECTED, nic->name,
-					 "NCCL mixes a RoCE port with InfiniBand ones. It is probably "
-					 "a management NIC, which is slower or does not reach the rails.");
+					 "NCCL mixes a RoCE port with InfiniBand ones. It is "
+					 "probably "
+					 "a management NIC, which is slower or does not reach the "
+					 "rails.");
 
 		vd_nccl_cite(f, host->name, host->nics_line);
 		vd_nccl_cite(f, host->name, nic->channels.line);
@@ -314,7 +319,8 @@ static bool check_nics(struct vd_verdict *v, const struct vd_nccl_site *site)
 	judge_by_ports(v, site, machine);
 	if (host->nics_line || hca)
 		judge_left_out(v, machine, host, hca, host->ranks);
-	return host->nics_line && vd_nccl_channel_count(&host->channels) && !host->unnamed_nets.count;
+	return host->nics_line && vd_nccl_channel_count(&host->channels) &&
+	       !host->unnamed_nets.count;
 }
 VD_NCCL_RULE(wrong_nic, vd_nccl_each_site, check_nics)
 
@@ -337,8 +343,9 @@ static bool check_mixed_links(struct vd_verdict *v, const struct vd_nccl_run *ru
 	const struct vd_nccl_event *event = vd_nccl_find_event(run->job, VD_NCCL_MIXED_LINKS, NULL);
 
 	if (event) {
-		struct vd_finding *f = vd_found_as(v, VD_ERROR, VD_OBSERVED, event->host,
-						   "NCCL tried to join an InfiniBand port to a RoCE one.");
+		struct vd_finding *f =
+			vd_found_as(v, VD_ERROR, VD_OBSERVED, event->host,
+				    "NCCL tried to join an InfiniBand port to a RoCE one.");
 
 		vd_nccl_cite(f, event->host, event->line);
 		advise_nics(f, &(struct vd_strings){ 0 }, NULL);
@@ -381,16 +388,19 @@ static bool check_mtu(struct vd_verdict *v, const struct vd_nccl_run *run)
 		return v->cause == VD_MTU_SMALL && !differ;
 
 	struct vd_finding *f =
-		differ ? vd_found(v, VD_OBSERVED, low->name, "The job's hosts have different RDMA MTUs.") :
-			 vd_found(v, VD_OBSERVED, low->name,
-				  "NCCL's connections have an RDMA MTU of %lld bytes, and not 4096.",
-				  (long long)low->mtu_bytes.value);
+		differ ?
+			vd_found(v, VD_OBSERVED, low->name,
+				 "The job's hosts have different RDMA MTUs.") :
+			vd_found(v, VD_OBSERVED, low->name,
+				 "NCCL's connections have an RDMA MTU of %lld bytes, and not 4096.",
+				 (long long)low->mtu_bytes.value);
 
 	vd_nccl_cite(f, low_host->name, low->qp_line);
 	vd_nccl_cite(f, high_host->name, high->qp_line);
 	vd_cite(f, "NCCL prints the MTU as a code: 3 is 1024 bytes, and 5 is 4096");
-	vd_fix(f, VD_AT_SWITCH, "Allow frames of 4200 bytes or more on the switches first, then "
-				"on each host and in each guest: ip link set IF mtu 4200.");
+	vd_fix(f, VD_AT_SWITCH,
+	       "Allow frames of 4200 bytes or more on the switches first, then "
+	       "on each host and in each guest: ip link set IF mtu 4200.");
 	return true;
 }
 VD_NCCL_RULE(mtu, vd_nccl_each_run, check_mtu)

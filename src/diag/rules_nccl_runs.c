@@ -22,17 +22,20 @@ static bool check_results(struct vd_verdict *v, const struct vd_nccl_run *run)
 		return test->validated || vd_no_evidence(v, "nccl-tests ran without -c 1");
 	}
 
-	struct vd_finding *f = vd_found(v, VD_MEASURED, run->file,
-					"The collective gave wrong values. Data is being corrupted, "
-					"and the speeds mean nothing.");
+	struct vd_finding *f =
+		vd_found(v, VD_MEASURED, run->file,
+			 "The collective gave wrong values. Data is being corrupted, "
+			 "and the speeds mean nothing.");
 
 	vd_for_each(line, &test->wrong_lines)
 		vd_nccl_cite(f, NULL, *line);
 	if (protocol && strcasestr(protocol, "LL128") && *protocol != '^')
-		vd_nccl_advise_unset(f, "LL128 is safe only on hardware where NCCL chooses it itself.",
+		vd_nccl_advise_unset(f,
+				     "LL128 is safe only on hardware where NCCL chooses it itself.",
 				     "NCCL_PROTO", protocol);
-	vd_fix(f, VD_AT_JOB, "To find the path, run again with NCCL_P2P_DISABLE=1, and then with "
-			     "NCCL_NET_GDR_LEVEL=LOC.");
+	vd_fix(f, VD_AT_JOB,
+	       "To find the path, run again with NCCL_P2P_DISABLE=1, and then with "
+	       "NCCL_NET_GDR_LEVEL=LOC.");
 	vd_fix(f, VD_AT_HOST, "Drain the nodes until it is found, and check ACS and BAR mapping.",
 	       .command = "sudo vmdiag pci");
 	return true;
@@ -58,14 +61,15 @@ static bool check_two_nodes(struct vd_verdict *v, const struct vd_nccl_run *run)
 	bool proven = run->algorithm ||
 		      (ceiling.known && run->busbw_gbytes_s.value > ABOVE_CEILING * ceiling.value);
 	bool hides_nothing = a_run_measures_the_network(v) ||
-			     (ceiling.known &&
-			      run->tree_network_gbytes_s.value >= VD_NCCL_KEPT_SHARE * ceiling.value);
+			     (ceiling.known && run->tree_network_gbytes_s.value >=
+						       VD_NCCL_KEPT_SHARE * ceiling.value);
 	struct vd_finding *f = vd_found_as(
 		v, proven && !hides_nothing ? VD_WARNING : VD_NOTE,
 		proven ? VD_OBSERVED : VD_SUSPECTED, run->file,
 		"%s On two nodes a tree reports up to twice the network's rate, so this bus "
 		"bandwidth can hide a loss.",
-		proven ? "The all-reduce did not run as a ring." : "NCCL was free to choose a tree.");
+		proven ? "The all-reduce did not run as a ring." :
+			 "NCCL was free to choose a tree.");
 
 	vd_nccl_cite(f, NULL, run->job->test->largest_line);
 	if (f->subjects.count <= 2)
@@ -95,16 +99,17 @@ static struct vd_real ratio_of(const struct vd_nccl_run *a, const struct vd_nccl
 	const struct vd_real unknown = { 0 };
 
 	if (a == b || !a->busbw_gbytes_s.known || !b->busbw_gbytes_s.known || !a->nodes.known ||
-	    a->nodes.value != b->nodes.value || a->ranks.value != b->ranks.value || !a->collective ||
-	    !vd_same(a->collective, b->collective) || !vd_same(a->algorithm, b->algorithm))
+	    a->nodes.value != b->nodes.value || a->ranks.value != b->ranks.value ||
+	    !a->collective || !vd_same(a->collective, b->collective) ||
+	    !vd_same(a->algorithm, b->algorithm))
 		return unknown;
 
 	const struct vd_nccl_test *first = a->job->test;
 	const struct vd_nccl_test *second = b->job->test;
 	uint64_t size_bytes = VD_MIN(first->largest.size_bytes, second->largest.size_bytes);
 
-	if (size_bytes < COMPARABLE_BYTES || first->wrong_lines.count || second->wrong_lines.count ||
-	    first->groups != second->groups ||
+	if (size_bytes < COMPARABLE_BYTES || first->wrong_lines.count ||
+	    second->wrong_lines.count || first->groups != second->groups ||
 	    (a->job->hosts.count && b->job->hosts.count &&
 	     !vd_same(a->job->hosts.at->gpu_model, b->job->hosts.at->gpu_model)))
 		return unknown;
@@ -129,7 +134,8 @@ static void add_differences(const struct vd_nccl_job *a, const struct vd_nccl_jo
 	for (size_t i = 0; i < VD_COUNT(jobs); i++) {
 		vd_for_each(setting, &jobs[i]->settings) {
 			if (bears_on_speed(setting->name) &&
-			    !vd_same(setting->value, vd_settings_get(&jobs[!i]->settings, setting->name)))
+			    !vd_same(setting->value,
+				     vd_settings_get(&jobs[!i]->settings, setting->name)))
 				vd_strings_add_once(names, setting->name);
 		}
 	}
@@ -192,7 +198,8 @@ static const struct workaround {
 	  "not set up for.",
 	  VD_AT_SWITCH, "Set up congestion control alike on the NICs and the switches." },
 	{ VD_PATH_COLLISION, "NCCL_IB_QPS_PER_CONNECTION", " 2 3 4 6 8 12 16 32 ", VD_SUSPECTED,
-	  "The job is faster with more queue pairs, which suggests that flows collide on an uplink.",
+	  "The job is faster with more queue pairs, which suggests that flows collide on an "
+	  "uplink.",
 	  VD_AT_SWITCH, "Turn on adaptive routing, or spread the flows' hash." },
 };
 
@@ -225,8 +232,8 @@ static bool check_workaround(struct vd_verdict *v, const struct vd_nccl_run *run
 		workaround++;
 
 	const char *value = value_for(workaround, run->job);
-	struct vd_real gain = value ? vd_nccl_effect_of(v, run, workaround->name, &twin) :
-				      (struct vd_real){ 0 };
+	struct vd_real gain =
+		value ? vd_nccl_effect_of(v, run, workaround->name, &twin) : (struct vd_real){ 0 };
 
 	if (!twin || gain.value <= 2 - VD_NCCL_KEPT_SHARE)
 		return twin && workaround->cause != VD_GPU_MEMORY_SLOW;
@@ -314,8 +321,9 @@ static bool slow_node(const struct vd_evidence *e, struct vd_verdict *v)
 
 			vd_nccl_cite(f, host, NULL);
 			cite_pair(f, run, best, ratio);
-			vd_fix(f, VD_AT_JOB, "Leave the node out. Run `vmdiag capture` on it and on a "
-					     "good one, and give both files to vmdiag diagnose.");
+			vd_fix(f, VD_AT_JOB,
+			       "Leave the node out. Run `vmdiag capture` on it and on a "
+			       "good one, and give both files to vmdiag diagnose.");
 		}
 	}
 	return false;
@@ -337,7 +345,8 @@ static void cite_differences(struct vd_finding *f, const struct vd_nccl_run *slo
 		vd_cite(f, "%s is %s in the slower run, and %s in the faster", *name,
 			vd_or(vd_settings_get(&slow->job->settings, *name), "unset"),
 			vd_or(vd_settings_get(&fast->job->settings, *name), "unset"));
-	if (slow->job->version && fast->job->version && !vd_same(slow->job->version, fast->job->version))
+	if (slow->job->version && fast->job->version &&
+	    !vd_same(slow->job->version, fast->job->version))
 		vd_cite(f, "NCCL is %s in the slower run, and %s in the faster", slow->job->version,
 			fast->job->version);
 	if (slow->job->in_guest && !fast->job->in_guest)
@@ -367,8 +376,9 @@ static bool check_baseline(struct vd_verdict *v, const struct vd_nccl_run *run)
 	vd_cite(f, "%s has %.0f%% of the bus bandwidth of %s", vd_or(run->file, "a run"),
 		100 * ratio.value, vd_or(best->file, "another"));
 	cite_pair(f, run, best, ratio.value);
-	vd_fix(f, VD_AT_JOB, "Repeat both to rule out noise, then remove their differences one at "
-			     "a time.");
+	vd_fix(f, VD_AT_JOB,
+	       "Repeat both to rule out noise, then remove their differences one at "
+	       "a time.");
 	return true;
 }
 VD_NCCL_RULE(below_baseline, vd_nccl_each_run, check_baseline)

@@ -11,7 +11,11 @@
 /* No job registers its buffers within this, so one that ran must have had CAP_IPC_LOCK. */
 #define HOPELESS_MEMLOCK_BYTES ((int64_t)(16 * VD_MIB))
 
-enum reach { ANYWHERE, WITHIN_A_NODE, BETWEEN_NODES };
+enum reach {
+	ANYWHERE,
+	WITHIN_A_NODE,
+	BETWEEN_NODES
+};
 
 static const struct harm {
 	const char *name;
@@ -22,20 +26,23 @@ static const struct harm {
 } harms[] = {
 	{ "NCCL_IB_DISABLE", " 1 ", BETWEEN_NODES, 0.95, "sends over TCP and not by RDMA" },
 	{ "NCCL_NET", " Socket ", BETWEEN_NODES, 0.95, "sends over TCP and not by RDMA" },
-	{ "NCCL_P2P_DISABLE", " 1 ", WITHIN_A_NODE, 0.7, "uses neither NVLink nor PCIe between GPUs" },
+	{ "NCCL_P2P_DISABLE", " 1 ", WITHIN_A_NODE, 0.7,
+	  "uses neither NVLink nor PCIe between GPUs" },
 	{ "NCCL_P2P_LEVEL", " LOC 0 ", WITHIN_A_NODE, 0.7,
 	  "uses neither NVLink nor PCIe between GPUs" },
 	{ "NCCL_SHM_DISABLE", " 1 ", WITHIN_A_NODE, 0.2,
 	  "uses the network between GPUs of one node that have no direct path" },
 	{ "NCCL_NET_GDR_LEVEL", " LOC 0 ", BETWEEN_NODES, 0.5,
 	  "copies all traffic through host memory" },
-	{ "NCCL_NET_GDR_READ", " 0 ", BETWEEN_NODES, 0.2, "copies what it sends through host memory" },
+	{ "NCCL_NET_GDR_READ", " 0 ", BETWEEN_NODES, 0.2,
+	  "copies what it sends through host memory" },
 	{ "NCCL_PROTO", " LL ", ANYWHERE, 0.5, "fills half of every message with flags" },
 	{ "NCCL_MAX_NCHANNELS", NULL, ANYWHERE, 0.5, "has too few channels to fill the links" },
 	{ "NCCL_MAX_NRINGS", NULL, ANYWHERE, 0.5, "has too few channels to fill the links" },
 	{ "NCCL_MAX_CTAS", NULL, ANYWHERE, 0.5, "has too few channels to fill the links" },
 	{ "NCCL_NET_GDR_LEVEL", " PHB SYS 3 4 5 ", BETWEEN_NODES, 0,
-	  "uses GPUDirect RDMA even where it takes a NIC for far away, which masks a wrong topology" },
+	  "uses GPUDirect RDMA even where it takes a NIC for far away, which masks a wrong "
+	  "topology" },
 };
 
 static bool is_harmful(const struct harm *harm, const char *value, size_t nics)
@@ -99,7 +106,8 @@ static bool check_job_settings(struct vd_verdict *v, const struct vd_nccl_run *r
 			vd_list_find(&vd_setting_type, &job->settings, harm->name);
 		const struct vd_nccl_run *twin = NULL;
 
-		if (!setting || !setting->value || !is_harmful(harm, setting->value, run->nics.count))
+		if (!setting || !setting->value ||
+		    !is_harmful(harm, setting->value, run->nics.count))
 			continue;
 
 		struct vd_real ratio = vd_nccl_effect_of(v, run, harm->name, &twin);
@@ -108,14 +116,15 @@ static bool check_job_settings(struct vd_verdict *v, const struct vd_nccl_run *r
 		if (ratio.known && ratio.value >= VD_NCCL_KEPT_SHARE && harm->loss_share > 0)
 			continue;
 
-		struct vd_finding *f =
-			report_harm(v, harm, setting, harm->loss_share > 0 && has_no_effect(harm, run));
+		struct vd_finding *f = report_harm(
+			v, harm, setting, harm->loss_share > 0 && has_no_effect(harm, run));
 
 		vd_nccl_cite(f, NULL, vd_or(setting->source, setting->name));
 		if (!ratio.known)
 			continue;
 		vd_cite(f, "%s has %.0f%% of the bus bandwidth of %s, which lacks it",
-			vd_or(run->file, "the job"), 100 * ratio.value, vd_or(twin->file, "another"));
+			vd_or(run->file, "the job"), 100 * ratio.value,
+			vd_or(twin->file, "another"));
 		if (ratio.value < 1)
 			f->loss_share = vd_real(1 - ratio.value);
 	}
@@ -167,14 +176,17 @@ static bool check_job_memlock(struct vd_verdict *v, const struct vd_nccl_run *ru
 
 	vd_for_each(event, &job->events) {
 		/* Old releases do not print the error. */
-		if ((event->kind != VD_NCCL_REGISTER_FAILED && event->kind != VD_NCCL_CREATE_FAILED) ||
-		    (event->status && event->status != ENOMEM) || (job->memlock_bytes.known && !low))
+		if ((event->kind != VD_NCCL_REGISTER_FAILED &&
+		     event->kind != VD_NCCL_CREATE_FAILED) ||
+		    (event->status && event->status != ENOMEM) ||
+		    (job->memlock_bytes.known && !low))
 			continue;
-		f = found_memlock(v, VD_ERROR, low ? VD_OBSERVED : VD_SUSPECTED, event->host,
-				  low ? "NCCL could not lock its network buffers: the limit on locked "
-					"memory is too low." :
-					"NCCL could not set up its network buffers, most likely for "
-					"the limit on locked memory.");
+		f = found_memlock(
+			v, VD_ERROR, low ? VD_OBSERVED : VD_SUSPECTED, event->host,
+			low ? "NCCL could not lock its network buffers: the limit on locked "
+			      "memory is too low." :
+			      "NCCL could not set up its network buffers, most likely for "
+			      "the limit on locked memory.");
 		vd_nccl_cite(f, NULL, job->memlock_line);
 		vd_nccl_cite(f, event->host, event->line);
 	}
