@@ -1,10 +1,18 @@
 #include "diag/pci_role.h"
 
+#include "base/busid.h"
 #include "pci/identity.h"
 
 struct census {
-	const struct vd_pci_function *emulated, *held_gpu, *held_nic, *vf, *pf, *gpu;
+	const struct vd_pci_function *emulated, *held_gpu, *held_nic, *vf, *pf, *gpu, *bare_gpu;
 };
+
+static bool is_on_bus_zero(const struct vd_pci_function *f)
+{
+	struct vd_busid id;
+
+	return vd_busid_scan(f->busid, &id) && !id.bus;
+}
 
 static struct census take_census(const struct vd_pci_facts *pci)
 {
@@ -15,6 +23,8 @@ static struct census take_census(const struct vd_pci_facts *pci)
 			census.emulated = f;
 		if (vd_pci_is_gpu(f)) {
 			census.gpu = f;
+			if (!census.bare_gpu && is_on_bus_zero(f))
+				census.bare_gpu = f;
 			if (!census.held_gpu && vd_pci_is_passed_through(f))
 				census.held_gpu = f;
 		} else if (vd_pci_is_rdma_nic(f)) {
@@ -39,6 +49,11 @@ static enum vd_role role_from_devices(const struct vd_pci_facts *pci, struct vd_
 		vd_strings_addf(reasons, "%s holds GPU %s for a guest", census.held_gpu->driver,
 				census.held_gpu->busid);
 		return VD_ROLE_HYPERVISOR;
+	}
+	if (census.bare_gpu) {
+		vd_strings_addf(reasons, "GPU %s has no root port above it",
+				census.bare_gpu->busid);
+		return VD_ROLE_GUEST;
 	}
 	if (census.gpu && census.vf && !census.pf && !census.held_nic) {
 		vd_strings_addf(reasons, "%s is a VF whose PF is not to be seen", census.vf->busid);

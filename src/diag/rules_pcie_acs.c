@@ -438,10 +438,11 @@ static bool check_isolation_off(const struct vd_machine *m, struct vd_verdict *v
 	const struct vd_pci_survey *survey = unless_irregular(vd_pcie_host_survey(m, v), v);
 	vd_autoarray struct vd_pci_nodes path = { 0 }, ports = { 0 };
 
-	if (!survey || survey->role == VD_ROLE_BARE_METAL)
-		return survey;
+	if (!survey)
+		return false;
 
-	bool in_use = add_guests_ports(&path, survey, v);
+	bool bare_metal = survey->role == VD_ROLE_BARE_METAL;
+	bool in_use = !bare_metal && add_guests_ports(&path, survey, v);
 
 	if (!in_use && !survey->gpus.count && !survey->nics.count)
 		return vd_no_evidence(v, "no GPU, RDMA NIC or passed-through device was found");

@@ -102,6 +102,9 @@ static void check_link(const struct vd_pci_survey *survey, struct vd_verdict *v,
 {
 	bool narrow = link->width < link->best_width, slow = link->gts < link->best_gts;
 
+	/* Beside its coherent link to Grace, a GPU keeps one PCIe lane, for its registers. */
+	if (link->gpu_paced && link->upper && vd_pci_is_nvidia_root_port(link->upper->f))
+		return;
 	if (vd_pci_is_emulated(link->lower->f) ||
 	    (link->upper && vd_pci_is_emulated(link->upper->f)))
 		vd_not_checked(v, "an emulated port's link speed is invented");
@@ -315,7 +318,7 @@ static bool check_bar_in_amd_hole(const struct vd_machine *m, struct vd_verdict 
 {
 	const struct vd_pci_survey *survey = vd_pci_survey_of(v->views->pci, m);
 
-	if (survey && survey->role == VD_ROLE_BARE_METAL)
+	if (survey && survey->role == VD_ROLE_BARE_METAL && survey->gpus.count && !survey->partial)
 		return true;
 	for (size_t i = 0; survey && survey->role == VD_ROLE_GUEST && i < survey->gpus.count; i++) {
 		const struct vd_pci_function *f = survey->gpus.at[i]->f;

@@ -288,7 +288,7 @@ static bool check_ats_unused(const struct vd_machine *m, struct vd_verdict *v)
 {
 	const struct vd_pci_view *view = v->views->pci;
 	const struct vd_pci_survey *survey = vd_pci_survey_of(view, m);
-	bool needless = survey && survey->pairs.count;
+	bool needless = survey && survey->pairs.count && !survey->partial;
 
 	if (!survey || !relies_on_ats(survey)) {
 		for (size_t i = 0; needless && i < survey->pairs.count; i++)
@@ -344,14 +344,16 @@ static bool check_iommu_translating(const struct vd_machine *m, struct vd_verdic
 {
 	const struct vd_pci_survey *survey = vd_pcie_host_survey(m, v);
 
-	if (!survey || survey->role == VD_ROLE_HYPERVISOR || survey->nvidia_cpu)
-		return survey;
-	if (!m->pci->live)
-		return vd_no_evidence(
-			v, "lspci does not show the IOMMU's mode; run `vmdiag pci` on the machine");
+	if (!survey)
+		return false;
 	/* A lone GPU has no peer. */
 	if (survey->gpus.count < 2 && !vd_pcie_pair_survey(m, v))
 		return false;
+	if (survey->role == VD_ROLE_HYPERVISOR || survey->nvidia_cpu)
+		return true;
+	if (!m->pci->live)
+		return vd_no_evidence(
+			v, "lspci does not show the IOMMU's mode; run `vmdiag pci` on the machine");
 	vd_for_each(gpu, &survey->gpus)
 		check_domain(*gpu, v);
 	vd_for_each(pair, &survey->pairs)
@@ -423,6 +425,19 @@ static bool check_ordering_setting(const struct vd_machine *m, struct vd_verdict
 	return true;
 }
 
+/* A file of mlxconfig may call the card mlx5_0, which lspci does not: it is taken to cover it. */
+static void ask_for_firmware(const struct vd_pci_survey *survey, const struct vd_pci_node *pf,
+			     struct vd_verdict *v)
+{
+	const struct vd_pci_facts *pci = survey->m->pci;
+
+	if (!pci->firmware.count)
+		vd_not_checked(v, "the firmware's MAX_ACC_OUT_READ was not seen; install mstflint, "
+				  "or give the output of `mlxconfig -d PF query`");
+	else if (pci->live && !firmware_of(survey, pf))
+		vd_not_checked(v, "the firmware of %s could not be queried", pf->card->f->busid);
+}
+
 static unsigned read_request_code(int64_t size_bytes)
 {
 	return (unsigned)__builtin_ctzll((uint64_t)size_bytes / LEAST_READ_REQUEST_BYTES) *
@@ -440,10 +455,8 @@ static bool check_read_requests(const struct vd_machine *m, struct vd_verdict *v
 		const struct vd_pci_node *pf = *each;
 		int64_t size_bytes = pf->f->max_read_request_bytes.value;
 
-		if (pf->f->vendor_id.value == VD_VENDOR_MELLANOX && !m->pci->firmware.count)
-			vd_not_checked(v,
-				       "the firmware's MAX_ACC_OUT_READ was not seen; install "
-				       "mstflint, or give the output of `mlxconfig -d PF query`");
+		if (pf->f->vendor_id.value == VD_VENDOR_MELLANOX)
+			ask_for_firmware(survey, pf, v);
 		if (size_bytes >= FULL_READ_REQUEST_BYTES || size_bytes < LEAST_READ_REQUEST_BYTES)
 			continue;
 

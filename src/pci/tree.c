@@ -197,7 +197,7 @@ void vd_pci_facts_join(struct vd_pci_facts *facts)
 bool vd_pci_is_rooted(const struct vd_pci_node *node)
 {
 	return node->top->type == VD_PCI_ROOT_PORT || node->top->type == VD_PCI_INTEGRATED ||
-	       vd_is_true(node->top->f->on_root_bus);
+	       vd_is_true(node->top->f->on_root_bus) || !node->top->id.bus;
 }
 
 static bool in_other_numa_nodes(const struct vd_pci_function *a, const struct vd_pci_function *b)

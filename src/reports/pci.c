@@ -363,14 +363,41 @@ static void report_firmware(struct vd_term *term, const struct vd_pci_facts *pci
 	vd_term_table(term, 2, &table);
 }
 
+/* Without the bridges, which GPU goes with which NIC is anyone's guess, unless both were named. */
+static bool has_paths(const struct vd_pci_survey *survey)
+{
+	vd_for_each(pair, &survey->pairs) {
+		if (pair->distance || pair->card->named)
+			return true;
+	}
+	return false;
+}
+
+static void report_devices(struct vd_term *term, const struct vd_pci_survey *survey)
+{
+	vd_autotable struct vd_table table = { .align = "llll" };
+	size_t most = term->verbose ? SIZE_MAX : MOST_ROWS;
+
+	vd_table_header(&table, "Device", "Address", "State", "Link");
+	for (size_t i = 0; i < VD_MIN(survey->gpus.count, most); i++)
+		add_hop(&table, survey->gpus.at[i], "GPU");
+	for (size_t i = 0; i < VD_MIN(survey->nics.count, most); i++)
+		add_hop(&table, survey->nics.at[i].node, "NIC");
+	vd_term_heading(term, "Devices%s",
+			survey->pairs.count ? ", without the bridges between them" : "");
+	vd_term_table(term, 2, &table);
+}
+
 void vd_report_pci(struct vd_term *term, const struct vd_result *result)
 {
 	vd_for_each(survey, &result->views.pci->pcie) {
 		report_machine(term, survey);
-		if (survey->pairs.count)
+		if (has_paths(survey))
 			report_pairs(term, survey);
+		else if (survey->gpus.count || survey->nics.count)
+			report_devices(term, survey);
 		report_bystanders(term, survey);
-		if (survey->pairs.count)
+		if (has_paths(survey))
 			report_traces(term, survey);
 		if (survey->m->pci->firmware.count)
 			report_firmware(term, survey->m->pci);

@@ -1,0 +1,121 @@
+#include "node/facts.h"
+
+#include "support/check.h"
+
+static char *bare_metal(void)
+{
+	char *root = scratch_new();
+
+	scratch_write(root, "proc/cpuinfo",
+		      "vendor_id\t: AuthenticAMD\nmodel\t\t: 17\nmodel name\t: EPYC 9654\n"
+		      "flags\t\t: fpu svm\n");
+	scratch_write(root, "sys/module/nvidia/version", "570.86\n");
+	return root;
+}
+
+static enum vd_role role_of(const char *root)
+{
+	vd_auto(vd_node_facts) struct vd_node_facts *node = vd_node_collect(root, NULL);
+
+	require(node && node->role_reasons.count);
+	return node->role;
+}
+
+TEST(bare_metal_needs_its_own_gpu_driver_and_no_sign_of_guests)
+{
+	static const char *const signs[] = { "sys/module/vfio_pci/initstate",
+					     "etc/libvirt/qemu/a.xml", "sys/class/vfio/12/dev",
+					     "sys/module/kvm_amd/refcnt" };
+
+	for (size_t i = 0; i < VD_COUNT(signs); i++) {
+		autoscratch char *root = bare_metal();
+
+		assert_int_equal(role_of(root), VD_ROLE_BARE_METAL);
+		scratch_write(root, signs[i], "1\n");
+		assert_int_equal(role_of(root), VD_ROLE_UNKNOWN);
+	}
+
+	autoscratch char *driverless = scratch_new();
+
+	scratch_write(driverless, "proc/cpuinfo", "flags : fpu\n");
+	assert_int_equal(role_of(driverless), VD_ROLE_UNKNOWN);
+}
+
+TEST(a_gpu_on_vfio_makes_a_hypervisor_unless_it_is_a_guest_itself)
+{
+	autoscratch char *root = bare_metal();
+
+	scratch_write(root, "sys/bus/pci/devices/0000:19:00.0/class", "0x030200\n");
+	scratch_write(root, "sys/bus/pci/drivers/vfio-pci/0000:19:00.0", "");
+	assert_int_equal(role_of(root), VD_ROLE_HYPERVISOR);
+	scratch_write(root, "proc/cpuinfo", "flags : fpu hypervisor\n");
+	assert_int_equal(role_of(root), VD_ROLE_GUEST);
+}
+
+TEST(on_arm_the_firmware_tells)
+{
+	autoscratch char *root = bare_metal();
+
+	scratch_write(root, "proc/cpuinfo", "CPU implementer\t: 0x41\n");
+	assert_int_equal(role_of(root), VD_ROLE_UNKNOWN);
+	scratch_write(root, "sys/class/dmi/id/sys_vendor", "Amazon EC2\n");
+	scratch_write(root, "sys/class/dmi/id/product_name", "g5g.xlarge\n");
+	assert_int_equal(role_of(root), VD_ROLE_GUEST);
+	scratch_write(root, "sys/class/dmi/id/product_name", "g5g.metal\n");
+	assert_int_equal(role_of(root), VD_ROLE_BARE_METAL);
+}
+
+TEST(limits_memory_and_drivers_are_read)
+{
+	autoscratch char *root = bare_metal();
+
+	scratch_write(root, "proc/cmdline", "root=/dev/a password=x iommu=pt pci=realloc,noats\n");
+	scratch_write(root, "proc/self/limits", "Max locked memory  65536  unlimited  bytes\n");
+	scratch_write(root, "proc/self/status",
+		      "CapEff:\t0000000000004000\nCpus_allowed_list:\t0-3\n");
+	scratch_write(root, "proc/sys/kernel/osrelease", "5.4.0-42-generic\n");
+	scratch_write(root, "proc/driver/nvidia/version", "NVIDIA UNIX Open Kernel Module\n");
+	scratch_write(root, "sys/devices/system/node/node1/cpulist", "4-7\n");
+	scratch_write(root, "sys/devices/system/node/node1/meminfo", "Node 1 MemTotal:  2048 kB\n");
+	scratch_write(root, "sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", "9\n");
+
+	vd_auto(vd_node_facts) struct vd_node_facts *node = vd_node_collect(root, NULL);
+
+	require(node && node->numa_nodes.count == 1 && node->huge_pages.count == 1);
+	assert_string_equal(node->kernel_cmdline, "iommu=pt pci=realloc,noats");
+	assert_true(vd_node_booted_with(node, "pci", "noats"));
+	assert_false(vd_node_booted_with(node, "iommu", "noats"));
+	assert_string_equal(node->cpu_model, "EPYC 9654");
+	assert_string_equal(node->allowed_cpus, "0-3");
+	assert_int_equal(node->memlock_bytes.value, 65536);
+	assert_true(vd_is_true(node->cap_ipc_lock));
+	assert_string_equal(node->numa_nodes.at->cpus, "4-7");
+	assert_int_equal(node->numa_nodes.at->memory_bytes.value, 2048 * 1024);
+	assert_int_equal(node->huge_pages.at->total.value, 9);
+	assert_string_equal(node->gpu_driver_flavour, "open");
+	assert_true(vd_is_false(node->dmabuf) && vd_is_false(node->peermem));
+}
+
+TEST(the_environment_overrides_the_users_file_and_that_the_systems)
+{
+	autoscratch char *root = bare_metal();
+
+	scratch_write(root, "etc/nccl.conf", "# NCCL_D=0\nNCCL_A=1\nNCCL_B=1\nNCCL_C=1\n");
+	scratch_write(root, "home/.nccl.conf", "NCCL_B=2\nNCCL_C=2\n");
+	clearenv();
+	setenv("HOME", "/home", 1);
+	setenv("NCCL_C", "3", 1);
+	setenv("TOKEN", "secret", 1);
+
+	vd_auto(vd_node_facts) struct vd_node_facts *node = vd_node_collect(root, NULL);
+
+	require(node && node->settings.count == 3);
+	assert_string_equal(vd_settings_get(&node->settings, "NCCL_A"), "1");
+	assert_string_equal(vd_settings_get(&node->settings, "NCCL_B"), "2");
+	assert_string_equal(vd_settings_get(&node->settings, "NCCL_C"), "3");
+}
+
+RUN_TESTS(T(bare_metal_needs_its_own_gpu_driver_and_no_sign_of_guests),
+	  T(a_gpu_on_vfio_makes_a_hypervisor_unless_it_is_a_guest_itself),
+	  T(on_arm_the_firmware_tells), T(limits_memory_and_drivers_are_read),
+	  T(the_environment_overrides_the_users_file_and_that_the_systems))
