@@ -1,4 +1,64 @@
-/* PLACEHOLDER */
 #include "cli/command.h"
 
-const struct vd_command vd_check_command = { .name = "check", .hidden = true };
+#include "reports/fleet.h"
+#include "reports/pci.h"
+#include "reports/rdma.h"
+#include "reports/sweep.h"
+#include "run/check.h"
+
+static const struct vd_option options[] = {
+	VD_FLAG("quick", struct vd_check_options, quick,
+		"shorter and fewer steps, and no sweep: under 30 s"),
+	VD_REAL("seconds", "S", struct vd_check_options, seconds, 0.1, 600,
+		"how long each RDMA step measures"),
+	VD_COMMAS("nic", "A,B", struct vd_check_options, choice.nics,
+		  "use only these NICs in the RDMA steps"),
+	VD_STRING("nccl-lib", "PATH", struct vd_check_options, nccl_path, "libnccl, or its folder"),
+	VD_STRING("cuda-lib", "PATH", struct vd_check_options, cuda_path,
+		  "libcudart, or its folder"),
+	{ 0 },
+};
+
+/* The verdict and its budget fit a screen. A file, or --verbose, has what they rest on too. */
+static void report(struct vd_term *term, const struct vd_result *result)
+{
+	vd_report_fleet(term, result);
+	if (!term->verbose && term->out == stdout)
+		return;
+	vd_report_pci(term, result);
+	vd_report_rdma(term, result);
+	vd_report_sweep(term, result);
+}
+
+static int run(struct vd_call *call, void *args, struct vd_error *err)
+{
+	int status = 0;
+	struct vd_cluster *cluster =
+		vd_launch_nodes(call, VD_USES_PORTS | VD_USES_GPUS, &status, err);
+
+	if (!cluster)
+		return status;
+	vd_check(cluster, call->evidence, args, &call->progress);
+	vd_cluster_free(cluster);
+	return vd_finish(call, VD_RULES_ALL, report, err);
+}
+
+const struct vd_command vd_check_command = {
+	.name = "check",
+	.usage = "[-N NODES] [OPTION]...",
+	.summary = "find where the bandwidth is lost: inspect, measure, sweep",
+	.description = "Inspects every node, then measures with one more difficulty at each step, "
+		       "from one NIC on host memory to an NCCL ring, and tries the NCCL settings "
+		       "that most "
+		       "often expose a fault. It ends with one ranked verdict and the loss budget. "
+		       "It is planned "
+		       "to take under 3 minutes at any size, and loads every NIC and GPU while it "
+		       "runs. Use "
+		       "three nodes or more if you can, and run it as root.",
+	.examples = "sudo vmdiag check\nvmdiag check -N 3 -o result.json\n"
+		    "vmdiag check --hosts 'gpu[01-16]' --quick -o report.html",
+	.options = options,
+	.args_bytes = sizeof(struct vd_check_options),
+	.takes = VD_TAKES_ENV | VD_TAKES_LINK_RATE | VD_TAKES_LAUNCH | VD_TAKES_BASELINE,
+	.run = run,
+};

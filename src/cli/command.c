@@ -12,6 +12,12 @@ static const struct vd_option link_rate_options[] = {
 	{ 0 },
 };
 
+static const struct vd_option baseline_options[] = {
+	VD_STRING("baseline", "FILE", struct vd_call, baseline,
+		  "hold the result against this earlier one"),
+	{ 0 },
+};
+
 static const struct vd_option output_options[] = {
 	VD_FLAG("json", struct vd_call, json, "print the result as JSON"),
 	VD_STRING("output", "FILE", struct vd_call, output,
@@ -49,6 +55,8 @@ struct vd_option_groups vd_command_options(const struct vd_command *command, str
 		add(&groups, "Options", env_options, call);
 	if (command->takes & VD_TAKES_LINK_RATE)
 		add(&groups, "Options", link_rate_options, call);
+	if (command->takes & VD_TAKES_BASELINE)
+		add(&groups, "Options", baseline_options, call);
 	if (command->takes & VD_TAKES_LAUNCH)
 		add(&groups, "Nodes", vd_launch_options, &call->nodes);
 	if (!(command->takes & VD_TAKES_NO_RESULT))

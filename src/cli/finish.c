@@ -4,12 +4,15 @@
 #include "cli/output.h"
 #include "diag/rank.h"
 #include "diag/redact.h"
+#include "reports/compare.h"
 #include "reports/verdict.h"
 #include "reports/writer.h"
 #include "version.h"
 
 struct vd_result *vd_call_diagnose(struct vd_call *call, unsigned families)
 {
+	if (call->baseline)
+		families |= VD_RULES_BASELINE;
 	if (call->redact)
 		vd_evidence_redact(call->evidence);
 
@@ -41,6 +44,7 @@ static void write_page(struct vd_term *term, const void *data)
 		vd_report_verdict(term, page->result);
 	if (page->report)
 		page->report(term, page->result);
+	vd_report_comparison(term, page->result);
 	if (!verdict_first)
 		vd_report_verdict(term, page->result);
 }

@@ -2,6 +2,7 @@
 #include "base/utf8.h"
 #include "cli/help.h"
 #include "cli/status.h"
+#include "run/baseline.h"
 #include "version.h"
 
 static const struct vd_command *command_named(const char *name)
@@ -32,6 +33,8 @@ static int prepare(struct vd_call *call, struct vd_error *err)
 	}
 	if (call->output && vd_file_check_writable(call->output, err))
 		return -1;
+	if (call->baseline && vd_baseline_read(call->evidence, call->baseline, err))
+		return vd_context(err, "--baseline");
 	vd_settings_update(&call->evidence->settings, &call->env);
 	if (call->link_rate_gbps > 0)
 		call->evidence->link_rate_gbps = vd_real(call->link_rate_gbps);

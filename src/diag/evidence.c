@@ -14,6 +14,7 @@ static const struct vd_field machine_fields[] = {
 	VD_POINTER(struct vd_machine, counters, vd_counter_facts_type),
 	VD_POINTER(struct vd_machine, gpu, vd_gpu_facts_type),
 	VD_POINTER(struct vd_machine, gpu_copies, vd_gpu_copies_type),
+	VD_POINTER(struct vd_machine, step, vd_step_ranks_type),
 	{ 0 },
 };
 const struct vd_type vd_machine_type = VD_TYPE(struct vd_machine, machine_fields, .key = "name");
@@ -46,7 +47,11 @@ static const struct vd_field evidence_fields[] = {
 	VD_LIST(struct vd_evidence, rdma_runs, vd_rdma_run_type),
 	VD_LIST(struct vd_evidence, nccl_jobs, vd_nccl_job_type),
 	VD_LIST(struct vd_evidence, sweeps, vd_sweep_type),
+	VD_LIST(struct vd_evidence, tcp_runs, vd_tcp_run_type),
+	VD_LIST(struct vd_evidence, storage_runs, vd_storage_run_type),
 	VD_LIST(struct vd_evidence, skipped, vd_skipped_type),
+	VD_FIELD(struct vd_evidence, baseline_file),
+	VD_POINTER(struct vd_evidence, baseline, vd_evidence_type),
 	{ 0 },
 };
 const struct vd_type vd_evidence_type = VD_TYPE(struct vd_evidence, evidence_fields);

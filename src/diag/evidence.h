@@ -9,7 +9,10 @@
 #include "nccl/job.h"
 #include "nccl/sweep.h"
 #include "node/facts.h"
+#include "node/ranks.h"
 #include "node/role.h"
+#include "node/storage.h"
+#include "node/tcp.h"
 #include "pci/facts.h"
 #include "rdma/counters.h"
 #include "rdma/ports.h"
@@ -37,6 +40,7 @@ struct vd_machine {
 	struct vd_counter_facts *counters;
 	struct vd_gpu_facts *gpu;
 	struct vd_gpu_copies *gpu_copies;
+	struct vd_step_ranks *step;
 };
 VD_DECLARE(vd_machine)
 
@@ -67,7 +71,11 @@ struct vd_evidence {
 	VD_ARRAY(struct vd_rdma_run) rdma_runs;
 	struct vd_nccl_jobs nccl_jobs;
 	VD_ARRAY(struct vd_sweep) sweeps;
+	VD_ARRAY(struct vd_tcp_run) tcp_runs;
+	VD_ARRAY(struct vd_storage_run) storage_runs;
 	VD_ARRAY(struct vd_skipped) skipped;
+	char *baseline_file;
+	struct vd_evidence *baseline;
 };
 VD_DECLARE(vd_evidence)
 

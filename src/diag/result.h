@@ -20,6 +20,9 @@ enum vd_family {
 	VD_RULES_FLEET = 1 << 7,
 	VD_RULES_GPU = 1 << 8,
 	VD_RULES_BUDGET = 1 << 9,
+	VD_RULES_BINDING = 1 << 10,
+	VD_RULES_TCP = 1 << 11,
+	VD_RULES_BASELINE = 1 << 12,
 	VD_RULES_ALL = 0xffff,
 };
 

@@ -9,6 +9,8 @@ static const struct vd_field views_fields[] = {
 	VD_POINTER(struct vd_views, sweep, vd_sweep_view_type, .flat = true),
 	VD_POINTER(struct vd_views, gpu, vd_gpu_view_type, .flat = true),
 	VD_POINTER(struct vd_views, fleet, vd_fleet_view_type, .flat = true),
+	VD_POINTER(struct vd_views, paths, vd_paths_view_type, .flat = true),
+	VD_POINTER(struct vd_views, compare, vd_compare_view_type, .flat = true),
 	VD_POINTER(struct vd_views, budget, vd_budget_view_type, .flat = true),
 	{ 0 },
 };
@@ -24,5 +26,7 @@ void vd_views_make(struct vd_views *views, const struct vd_evidence *evidence)
 	views->sweep = vd_sweep_view_new(evidence, views);
 	views->gpu = vd_gpu_view_new(evidence, views);
 	views->fleet = vd_fleet_view_new(evidence, views);
+	views->paths = vd_paths_view_new(evidence);
+	views->compare = vd_compare_view_new(evidence, views);
 	views->budget = vd_budget_view_new(evidence, views);
 }

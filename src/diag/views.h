@@ -6,10 +6,12 @@
 #define VD_DIAG_VIEWS_H
 
 #include "diag/budget_view.h"
+#include "diag/compare_view.h"
 #include "diag/counters_view.h"
 #include "diag/fleet_view.h"
 #include "diag/gpu_view.h"
 #include "diag/nccl_view.h"
+#include "diag/paths_view.h"
 #include "diag/pci_view.h"
 #include "diag/rdma_view.h"
 #include "diag/sweep_view.h"
@@ -25,6 +27,8 @@ struct vd_views {
 	struct vd_sweep_view *sweep;
 	struct vd_gpu_view *gpu;
 	struct vd_fleet_view *fleet;
+	struct vd_paths_view *paths;
+	struct vd_compare_view *compare;
 	struct vd_budget_view *budget; /* NULL unless the command answers for every cause */
 };
 extern const struct vd_type vd_views_type;

@@ -27,16 +27,21 @@ static void put_line(struct vd_term *term, size_t indent, enum vd_style style, c
 	fputc('\n', term->out);
 }
 
-/* Takes the next line of at most `width` characters from *text; a longer word is split. */
+/* Takes the next line of at most `width` characters from *text; a longer word is split, after a
+ * separator if it has one. */
 static char *take_line(const char **text, size_t width)
 {
-	const char *start = *text, *end = start, *space = NULL;
+	const char *start = *text, *end = start, *space = NULL, *separator = NULL;
 
 	for (size_t used = 0; *end && *end != '\n' && used < width; used++) {
 		if (*end == ' ' && end > start && end[-1] != ' ')
 			space = end;
+		if (*end == ';' || *end == ',')
+			separator = end + 1;
 		vd_utf8_next(&end);
 	}
+	if (!space)
+		space = separator;
 	if (*end && *end != '\n' && *end != ' ' && space)
 		end = space;
 	*text = *end == '\n' ? end + 1 : end + strspn(end, " ");

@@ -1,0 +1,54 @@
+#include "cli/command.h"
+
+#include "reports/paths.h"
+#include "run/transports.h"
+
+static const struct vd_option options[] = {
+	VD_REAL("seconds", "S", struct vd_transport_options, seconds, 0.1, 600,
+		"how long each transfer is measured (2)"),
+	VD_UINT("streams", "N", struct vd_transport_options, streams, 1, VD_TCP_MAX_STREAMS,
+		"TCP connections on a rail (4)"),
+	VD_COMMAS("nic", "A,B", struct vd_transport_options, choice.nics,
+		  "use only these RDMA NICs"),
+	VD_COMMAS("interface", "A,B", struct vd_transport_options, interfaces,
+		  "use these interfaces for TCP, and not those of the rails"),
+	{ 0 },
+};
+
+static int run(struct vd_call *call, void *args, struct vd_error *err)
+{
+	int status = 0;
+	vd_auto(vd_cluster) struct vd_cluster *cluster =
+		vd_launch_nodes(call, VD_USES_PORTS | VD_USES_GPUS, &status, err);
+
+	if (!cluster)
+		return status;
+	if (vd_cluster_size(cluster) > 2)
+		return vd_fail(
+			err, VD_ERR_USAGE,
+			"it compares transports between two nodes; for more, use 'vmdiag rdma'");
+	vd_transports_measure(cluster, call->evidence, args, &call->progress);
+	vd_cluster_free(vd_steal(&cluster));
+	return vd_finish(call, VD_RULES_TCP | VD_RULES_FLOWS | VD_RULES_FLEET, vd_report_transports,
+			 err);
+}
+
+const struct vd_command vd_transports_command = {
+	.name = "transports",
+	.usage = "[-N 2] [OPTION]...",
+	.summary = "TCP, RDMA and NVLink side by side, with each rail's path MTU",
+	.description =
+		"Sends one transfer at a time from the first node to the second, on each rail: "
+		"over "
+		"TCP, and by RDMA from host and from GPU memory, with the threads bound near the "
+		"NIC and "
+		"unbound. It adds the slowest copy between two GPUs of a node. While a rail is "
+		"measured, the "
+		"second node listens on that rail's address, and heeds only the first node's.",
+	.examples = "vmdiag transports -N 2\nvmdiag transports --hosts a,b --interface eth0",
+	.options = options,
+	.args_bytes = sizeof(struct vd_transport_options),
+	.defaults = &(const struct vd_transport_options){ .seconds = 2, .streams = 4 },
+	.takes = VD_TAKES_ENV | VD_TAKES_LINK_RATE | VD_TAKES_LAUNCH | VD_TAKES_BASELINE,
+	.run = run,
+};

@@ -1,0 +1,161 @@
+#include "node/ranks.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+/* Ranks start within moments of each other, but each first asks CUDA for its GPUs. */
+#define GATHER_S 30
+#define ROW_MAX_BYTES 8192
+
+static const struct vd_field rank_fields[] = {
+	VD_FIELD(struct vd_task, rank),
+	VD_FIELD(struct vd_task, local_rank),
+	VD_FIELD(struct vd_task, cpus),
+	VD_FIELD(struct vd_task, gpu),
+	VD_FIELD(struct vd_task, visible_gpus),
+	VD_FIELD(struct vd_task, no_gpu),
+	{ 0 },
+};
+const struct vd_type vd_task_type = VD_TYPE(struct vd_task, rank_fields);
+
+static const struct vd_field step_fields[] = {
+	VD_FIELD(struct vd_step_ranks, launcher),
+	VD_FIELD(struct vd_step_ranks, expected),
+	VD_FIELD(struct vd_step_ranks, total),
+	VD_LIST(struct vd_step_ranks, ranks, vd_task_type),
+	{ 0 },
+};
+const struct vd_type vd_step_ranks_type = VD_TYPE(struct vd_step_ranks, step_fields);
+
+/* The innermost first: torchrun and mpirun are themselves started by srun. */
+static const struct launcher {
+	const char *name, *rank, *local_rank, *total, *local_total;
+} launchers[] = {
+	{ "torchrun", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE" },
+	{ "mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE",
+	  "OMPI_COMM_WORLD_LOCAL_SIZE" },
+	{ "mpiexec", "PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE", "MPI_LOCALNRANKS" },
+	{ "srun", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS",
+	  "SLURM_STEP_TASKS_PER_NODE" },
+};
+
+static unsigned number_in(const char *variable)
+{
+	return (unsigned)strtoul(vd_or(getenv(variable), "0"), NULL, 10);
+}
+
+/* Slurm gives every node's count, as "8(x3),4". The others give one number. */
+static unsigned local_total(const char *counts)
+{
+	unsigned long node = number_in("SLURM_NODEID");
+
+	for (;;) {
+		char *end;
+		unsigned long count = strtoul(counts, &end, 10);
+		unsigned long repeats = vd_starts(end, "(x") ? strtoul(end + 2, NULL, 10) : 1;
+
+		counts = vd_after(end, ",");
+		if (node < repeats || !counts)
+			return (unsigned)count;
+		node -= repeats;
+	}
+}
+
+struct vd_step_ranks *vd_step_ranks_self(void)
+{
+	struct vd_step_ranks *step = vd_new(struct vd_step_ranks);
+	struct vd_task *self = vd_push(&step->ranks);
+	vd_autofree char *status = vd_attr("/proc/self/status");
+	const char *cpus = vd_skip_space(vd_or(vd_after(status, "Cpus_allowed_list:"), ""));
+
+	self->cpus = vd_copy_n(cpus, strcspn(cpus, "\n"));
+	step->expected = step->total = 1;
+	for (size_t i = 0; i < VD_COUNT(launchers) && !step->launcher; i++) {
+		const char *counts = getenv(launchers[i].local_total);
+
+		if (!counts || !getenv(launchers[i].local_rank))
+			continue;
+		step->launcher = vd_copy(launchers[i].name);
+		step->expected = local_total(counts);
+		step->total = number_in(launchers[i].total);
+		self->rank = number_in(launchers[i].rank);
+		self->local_rank = number_in(launchers[i].local_rank);
+	}
+	return step;
+}
+
+/* An abstract socket, which leaves no file, and which only this step's ranks on this node name. */
+static struct sockaddr_un meeting_place(void)
+{
+	static const char *const parts[] = { "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_NODEID",
+					     "MASTER_PORT", "PMIX_NAMESPACE" };
+	struct sockaddr_un place = { .sun_family = AF_UNIX };
+	vd_autobuffer struct vd_buffer name = { 0 };
+
+	vd_buffer_addf(&name, "vmdiag-binding-%u", getuid());
+	for (size_t i = 0; i < VD_COUNT(parts); i++)
+		vd_buffer_addf(&name, "-%s", vd_or(getenv(parts[i]), ""));
+	snprintf(place.sun_path + 1, sizeof(place.sun_path) - 1, "%s", name.bytes);
+	return place;
+}
+
+static int send_row(int fd, const struct vd_task *self, struct vd_error *err)
+{
+	struct sockaddr_un place = meeting_place();
+	vd_autojson *json = vd_struct_to_json(&vd_task_type, self);
+	vd_autofree char *row = json_dumps(json, JSON_COMPACT);
+
+	for (double deadline_s = vd_now_s() + GATHER_S; row && vd_now_s() < deadline_s;
+	     vd_sleep_s(0.02)) {
+		if (sendto(fd, row, strlen(row), MSG_DONTWAIT, (struct sockaddr *)&place,
+			   sizeof(place)) > 0)
+			return 0;
+	}
+	return vd_fail(err, VD_ERR_TIMEOUT, "rank %u did not find the first rank of its node: %m",
+		       self->rank);
+}
+
+static void receive_row(int fd, struct vd_step_ranks *step)
+{
+	char row[ROW_MAX_BYTES];
+	ssize_t size = recv(fd, row, sizeof(row), MSG_DONTWAIT);
+	vd_autojson *json = size > 0 ? json_loadb(row, (size_t)size, 0, NULL) : NULL;
+	vd_autofree struct vd_task *rank = vd_struct_parse(&vd_task_type, json, NULL);
+
+	if (rank)
+		*vd_push(&step->ranks) = *rank;
+}
+
+static int by_rank(const void *left, const void *right)
+{
+	const struct vd_task *a = left, *b = right;
+
+	return (a->rank > b->rank) - (a->rank < b->rank);
+}
+
+int vd_step_ranks_gather(struct vd_step_ranks *step, struct vd_error *err)
+{
+	if (step->expected <= 1)
+		return 1;
+
+	vd_autoclose int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct sockaddr_un place = meeting_place();
+	double deadline_s = vd_now_s() + GATHER_S;
+
+	if (fd >= 0 && step->ranks.at->local_rank)
+		return send_row(fd, step->ranks.at, err);
+	if (fd < 0 || bind(fd, (struct sockaddr *)&place, sizeof(place)))
+		return vd_fail(err, VD_ERR_SYSTEM, "cannot wait for the node's other ranks: %m");
+	while (step->ranks.count < step->expected && vd_now_s() < deadline_s) {
+		if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 1000) > 0)
+			receive_row(fd, step);
+	}
+	vd_sort(&step->ranks, by_rank);
+	return 1;
+}

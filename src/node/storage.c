@@ -1,0 +1,258 @@
+#include "node/storage.h"
+
+#include "base/process.h"
+#include "base/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/statvfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* About a JPEG of an image data set. */
+#define SMALL_FILE_BYTES (128 * VD_KIB)
+/* Laying files out is given as long as a file system of this rate would take. */
+#define SLOWEST_BYTES_S 5e6
+#define REMOVE_TRIES 20
+
+const char *const vd_storage_pattern_names[] = { "write",  "read", "random-read", "small-files",
+						 "create", "stat", NULL };
+
+static const struct vd_field load_fields[] = {
+	VD_ENUM(struct vd_storage_load, pattern, vd_storage_pattern_names),
+	VD_FIELD(struct vd_storage_load, jobs),
+	VD_FIELD(struct vd_storage_load, size_bytes),
+	VD_FIELD(struct vd_storage_load, files),
+	VD_FIELD(struct vd_storage_load, seconds),
+	{ 0 },
+};
+const struct vd_type vd_storage_load_type = VD_TYPE(struct vd_storage_load, load_fields);
+
+static const struct vd_field rate_fields[] = {
+	VD_FIELD(struct vd_storage_rate, node),		VD_FIELD(struct vd_storage_rate, gbytes_s),
+	VD_FIELD(struct vd_storage_rate, operations_s), VD_FIELD(struct vd_storage_rate, cached),
+	VD_FIELD(struct vd_storage_rate, error),	{ 0 },
+};
+const struct vd_type vd_storage_rate_type = VD_TYPE(struct vd_storage_rate, rate_fields);
+
+static const struct vd_field run_fields[] = {
+	VD_FIELD(struct vd_storage_run, folder),
+	VD_STRUCT(struct vd_storage_run, load, vd_storage_load_type),
+	VD_LIST(struct vd_storage_run, nodes, vd_storage_rate_type),
+	{ 0 },
+};
+const struct vd_type vd_storage_run_type = VD_TYPE(struct vd_storage_run, run_fields);
+
+/* Patterns with one name share their files. */
+static const struct pattern {
+	const char *name, *arguments;
+	bool large, moves_data, reads_files;
+} patterns[VD_STORAGE_PATTERN_COUNT] = {
+	[VD_STORAGE_WRITE] = { "large",
+			       "--ioengine=libaio --rw=write --bs=1M --iodepth=8 --end_fsync=1",
+			       true, true, false },
+	[VD_STORAGE_READ] = { "read",
+			      "--ioengine=libaio --rw=read --bs=1M --iodepth=8 --time_based", true,
+			      true, true },
+	[VD_STORAGE_RANDOM_READ] = { "read",
+				     "--ioengine=libaio --rw=randread --bs=4k --iodepth=32 "
+				     "--time_based",
+				     true, true, true },
+	[VD_STORAGE_SMALL_FILES] = { "small",
+				     "--ioengine=psync --rw=read --bs=128k --filesize=128k "
+				     "--openfiles=1 --file_service_type=random",
+				     false, true, true },
+	[VD_STORAGE_CREATE] = { "empty",
+				"--ioengine=filecreate --bs=4k --filesize=4k --openfiles=1 "
+				"--fallocate=none --create_on_open=1",
+				false, false, false },
+	[VD_STORAGE_STAT] = { "small",
+			      "--ioengine=filestat --bs=128k --filesize=128k --openfiles=1", false,
+			      false, true },
+};
+
+struct vd_scratch {
+	char *path;
+	bool direct;
+	pid_t janitor;
+	int leash; /* closing it, as dying does, makes the janitor remove the folder */
+};
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+	(void)status;
+	(void)type;
+	(void)walk;
+	remove(path);
+	return 0;
+}
+
+static __attribute__((noreturn)) void be_janitor(const char *path, int leash)
+{
+	char nothing;
+
+	/* In a session of its own, it outlasts the kill of the worker's process group. */
+	setsid();
+	signal(SIGTERM, SIG_IGN);
+	for (int fd = 0; fd < leash; fd++)
+		close(fd);
+	while (read(leash, &nothing, 1) < 0 && errno == EINTR)
+		continue;
+	/* A fio that is still dying can add a file behind the walk. */
+	for (int tries = 0; tries < REMOVE_TRIES && access(path, F_OK) == 0; tries++) {
+		usleep(tries ? 100000 : 0);
+		nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+	}
+	_exit(access(path, F_OK) == 0);
+}
+
+static uint64_t bytes_needed(const struct vd_storage_load *load)
+{
+	return load->jobs * (2 * load->size_bytes + load->files * SMALL_FILE_BYTES);
+}
+
+static int check_fit(const char *parent, const struct vd_storage_load *load, struct vd_error *err)
+{
+	vd_autofree char *fio = vd_program_find("fio");
+	struct statvfs space;
+
+	if (!fio)
+		return vd_fail(err, VD_ERR_MISSING,
+			       "fio is not installed; install the package fio");
+	if (statvfs(parent, &space))
+		return vd_fail(err, VD_ERR_INPUT, "%s: %m", parent);
+	/* Half is left for whoever else writes there. */
+	if (space.f_blocks && bytes_needed(load) > (uint64_t)space.f_bavail * space.f_frsize / 2)
+		return vd_fail(
+			err, VD_ERR_SYSTEM,
+			"%s: the test needs %s, over half of the %s free; lower --size or --jobs",
+			parent, vd_size_text(bytes_needed(load)).text,
+			vd_size_text((uint64_t)space.f_bavail * space.f_frsize).text);
+	return 0;
+}
+
+static bool allows_direct_io(const char *folder)
+{
+	vd_autofree char *probe = vd_format("%s/probe", folder);
+	vd_autoclose int fd = open(probe, O_CREAT | O_WRONLY | O_DIRECT | O_CLOEXEC, 0600);
+
+	return fd >= 0;
+}
+
+struct vd_scratch *vd_scratch_new(const char *parent, const struct vd_storage_load *load,
+				  struct vd_error *err)
+{
+	vd_autofree char *real = realpath(parent, NULL);
+	vd_autofree char *path = vd_format("%s/vmdiag-XXXXXX", vd_or(real, parent));
+	int leash[2];
+
+	if (check_fit(parent, load, err))
+		return NULL;
+	if (pipe2(leash, O_CLOEXEC) || !mkdtemp(path)) {
+		vd_error_set(err, VD_ERR_INPUT, "cannot make a folder in %s: %m", parent);
+		return NULL;
+	}
+
+	pid_t janitor = fork();
+
+	if (!janitor) {
+		close(leash[1]);
+		be_janitor(path, leash[0]);
+	}
+	close(leash[0]);
+	if (janitor < 0) {
+		vd_error_set(err, VD_ERR_SYSTEM, "cannot start a process: %m");
+		close(leash[1]);
+		rmdir(path);
+		return NULL;
+	}
+
+	struct vd_scratch *scratch = vd_new(struct vd_scratch);
+
+	*scratch = (struct vd_scratch){ vd_copy(path), allows_direct_io(path), janitor, leash[1] };
+	return scratch;
+}
+
+int vd_scratch_remove(struct vd_scratch *scratch, struct vd_error *err)
+{
+	vd_autofree struct vd_scratch *owned = scratch;
+	vd_autofree char *path = scratch->path;
+	int how = 0;
+
+	close(scratch->leash);
+	if (waitpid(scratch->janitor, &how, 0) < 0 || how)
+		return vd_fail(err, VD_ERR_SYSTEM, "%s could not be removed", path);
+	return 0;
+}
+
+int vd_storage_timeout_ms(const struct vd_storage_load *load)
+{
+	return (int)(1000 *
+		     VD_MIN(60 + load->seconds + (double)bytes_needed(load) / SLOWEST_BYTES_S,
+			    86400));
+}
+
+/* It runs inside the folder, since fio reads colons and variables in a path as its own syntax. */
+static char *run_fio(const struct vd_scratch *scratch, const struct vd_storage_load *load,
+		     const char *extra, struct vd_error *err)
+{
+	const struct pattern *pattern = &patterns[load->pattern];
+	vd_autofree char *words =
+		vd_format("fio --output-format=json --eta=never --thread --group_reporting "
+			  "--name=%s --numjobs=%u "
+			  "--%s=%llu --direct=%d %s %s",
+			  pattern->name, load->jobs, pattern->large ? "size" : "nrfiles",
+			  (unsigned long long)(pattern->large ? load->size_bytes : load->files),
+			  pattern->moves_data && scratch->direct, pattern->arguments, extra);
+	vd_autostrings struct vd_strings argv = { 0 };
+
+	if (chdir(scratch->path)) {
+		vd_error_set(err, VD_ERR_SYSTEM, "%s: %m", scratch->path);
+		return NULL;
+	}
+	vd_strings_split(&argv, words, " ");
+	vd_push(&argv);
+	return vd_process_output((const char *const *)argv.at, vd_storage_timeout_ms(load), NULL,
+				 err);
+}
+
+int vd_storage_lay_out(struct vd_scratch *scratch, const struct vd_storage_load *load,
+		       struct vd_error *err)
+{
+	if (!patterns[load->pattern].reads_files)
+		return 0;
+
+	vd_autofree char *printed = run_fio(scratch, load, "--runtime=1 --create_only=1", err);
+
+	return printed ? 0 : -1;
+}
+
+int vd_storage_measure(struct vd_scratch *scratch, const struct vd_storage_load *load,
+		       struct vd_storage_rate *rate, struct vd_error *err)
+{
+	vd_autofree char *limit = vd_format("--runtime=%u", load->seconds);
+	vd_autofree char *printed = run_fio(scratch, load, limit, err);
+
+	if (!printed)
+		return -1;
+
+	/* fio's notes come before its JSON. */
+	vd_autojson *json =
+		json_loads(vd_or(strchr(printed, '{'), ""), JSON_DISABLE_EOF_CHECK, NULL);
+	const json_t *side = json_object_get(json_array_get(json_object_get(json, "jobs"), 0),
+					     load->pattern == VD_STORAGE_WRITE ? "write" : "read");
+	double operations_s = json_number_value(json_object_get(side, "iops"));
+
+	if (!(operations_s > 0))
+		return vd_fail(err, VD_ERR_SYSTEM, "fio gave no rate: %.200s", vd_trim(printed));
+	rate->operations_s = vd_real(operations_s);
+	if (patterns[load->pattern].moves_data) {
+		rate->gbytes_s = vd_real(
+			vd_gbytes_s_of(json_number_value(json_object_get(side, "bw_bytes")), 1));
+		rate->cached = !scratch->direct;
+	}
+	return 0;
+}

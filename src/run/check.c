@@ -1,0 +1,260 @@
+#include "run/check.h"
+
+#include "base/clock.h"
+#include "run/capture.h"
+#include "run/culprit.h"
+#include "run/gpu.h"
+#include "run/sweep.h"
+
+#define SWEEP_TITLE "NCCL sweep"
+/* The fewest nodes on which Tree cannot hide the network's rate. */
+#define SWEEP_NODES 3
+#define RING_LAUNCHES 3
+#define QUICK_REASON "--quick leaves it out"
+
+struct climb {
+	struct vd_cluster *cluster;
+	struct vd_evidence *evidence;
+	const struct vd_check_options *options;
+	const struct vd_progress *progress;
+	struct vd_check_plan plan;
+	bool measured;
+};
+
+static void skip(const struct climb *climb, const char *title, const char *reason)
+{
+	vd_evidence_skip(climb->evidence, title, false, "%s", reason);
+}
+
+static struct vd_rdma_round round_for(const struct climb *climb, enum vd_step step, bool gpus)
+{
+	/* From all NICs on, the steps load the machine as NCCL does: on GPU memory, if there is
+	 * any. */
+	bool on_gpu = step == VD_STEP_ALL_NICS_GPU || (step > VD_STEP_ALL_NICS_GPU && gpus);
+
+	return (struct vd_rdma_round){
+		.step = vd_ladder[step].name,
+		.load.seconds = climb->plan.window_s[step],
+		.load.source_memory = on_gpu || step == VD_STEP_ONE_NIC_GPU_SOURCE ? VD_MEMORY_GPU :
+										     VD_MEMORY_HOST,
+		.load.target_memory = on_gpu || step == VD_STEP_ONE_NIC_GPU_TARGET ? VD_MEMORY_GPU :
+										     VD_MEMORY_HOST,
+		.load.like_nccl = step >= VD_STEP_BOTH_DIRECTIONS,
+		.one_way = step < VD_STEP_BOTH_DIRECTIONS,
+		.one_at_a_time = step < VD_STEP_ALL_NICS_HOST,
+		.ring = step == VD_STEP_RING,
+	};
+}
+
+static bool uses_gpu(const struct vd_rdma_round *round)
+{
+	return round->load.source_memory == VD_MEMORY_GPU ||
+	       round->load.target_memory == VD_MEMORY_GPU;
+}
+
+/* Why no flow of the run has a rate, or NULL if one has. */
+static const char *why_all_failed(const struct vd_rdma_run *run)
+{
+	vd_for_each(flow, &run->flows) {
+		if (vd_flow_measured(flow))
+			return NULL;
+	}
+	return run->flows.count ? vd_or(run->flows.at->fault.text, "no flow ran") : "no flow ran";
+}
+
+/* Gives the reason if the step measured nothing. The caller frees it. */
+static char *take_step(struct climb *climb, struct vd_rdma_session *session,
+		       const struct vd_rdma_round *round)
+{
+	struct vd_error err = { 0 };
+	const struct vd_rdma_run *run = vd_rdma_measure(session, round, &err);
+	const char *reason = run ? why_all_failed(run) : err.message;
+
+	climb->measured |= !reason;
+	return vd_copy(reason);
+}
+
+static void search_for_a_slow_node(struct climb *climb, struct vd_rdma_session *session, bool gpus)
+{
+	struct vd_rdma_round model = round_for(climb, VD_STEP_BOTH_DIRECTIONS, gpus);
+	struct vd_error err = { 0 };
+
+	model.step = "search";
+	if (vd_culprit_search(climb->cluster, session, &model, false, climb->evidence, &err))
+		skip(climb, "Search for a slow node", err.message);
+}
+
+static void climb_rdma(struct climb *climb, struct vd_rdma_session *session)
+{
+	vd_autofree char *no_gpus =
+		vd_rdma_has_gpus(session) ? NULL : vd_copy("not every node has an NVIDIA GPU");
+
+	for (enum vd_step step = VD_STEP_ONE_NIC_HOST; step < VD_STEP_NCCL && !vd_interrupted();
+	     step++) {
+		struct vd_rdma_round round = round_for(climb, step, !no_gpus);
+		const char *title = vd_ladder[step].title;
+
+		if (uses_gpu(&round) && no_gpus) {
+			skip(climb, title, no_gpus);
+		} else if (!climb->plan.step_s[step]) {
+			skip(climb, title, QUICK_REASON);
+		} else if (round.ring && vd_cluster_alive_count(climb->cluster) < 3) {
+			skip(climb, title, "it takes three nodes or more; add -N 3");
+		} else {
+			vd_progress(climb->progress, "%s", title);
+
+			vd_autofree char *reason = take_step(climb, session, &round);
+
+			if (reason)
+				skip(climb, title, reason);
+			/* The later steps are still worth taking on host memory. */
+			if (reason && uses_gpu(&round))
+				no_gpus = vd_steal(&reason);
+		}
+	}
+	if (climb->plan.search_s > 0 && !vd_interrupted())
+		search_for_a_slow_node(climb, session, !no_gpus);
+}
+
+static void measure_rdma(struct climb *climb)
+{
+	struct vd_error err = { 0 };
+	vd_auto(vd_rdma_session) struct vd_rdma_session *session = vd_rdma_session_new(
+		climb->cluster, climb->evidence, &climb->options->choice, climb->progress, &err);
+	size_t most_nics = 0;
+
+	for (size_t node = 0; session && node < vd_cluster_size(climb->cluster); node++)
+		most_nics = VD_MAX(most_nics, vd_rdma_nic_count(session, node));
+	climb->plan =
+		vd_check_plan(climb->options, vd_cluster_alive_count(climb->cluster), most_nics);
+	if (session)
+		climb_rdma(climb, session);
+	else
+		skip(climb, "RDMA", err.message);
+}
+
+static bool has_a_time(const struct vd_sweep *sweep)
+{
+	vd_for_each(run, &sweep->runs) {
+		if (vd_sweep_run_is_timed(sweep, run))
+			return true;
+	}
+	return false;
+}
+
+/* Runs the evidence's last sweep, and drops it if nothing could be launched. */
+static int run_sweep(struct climb *climb, struct vd_sweep_limits limits, struct vd_error *err)
+{
+	struct vd_evidence *evidence = climb->evidence;
+	struct vd_sweep *sweep = &evidence->sweeps.at[evidence->sweeps.count - 1];
+	vd_autosettings struct vd_settings ring = { 0 };
+
+	vd_settings_set(&ring, "NCCL_ALGO", "Ring", "vmdiag check");
+	limits.env = &ring;
+	limits.nccl_path = climb->options->nccl_path;
+	limits.cuda_path = climb->options->cuda_path;
+	if (vd_sweep_run(climb->cluster, evidence, sweep, &limits, climb->progress, err)) {
+		vd_struct_clear(&vd_sweep_type, sweep);
+		evidence->sweeps.count--;
+		return -1;
+	}
+	if (!has_a_time(sweep))
+		return vd_fail(err, VD_ERR_SYSTEM, "%s",
+			       vd_or(sweep->runs.count ? sweep->runs.at->detail : NULL,
+				     "NCCL gave no result in time"));
+	climb->measured = true;
+	return 0;
+}
+
+static void measure_nccl(struct climb *climb)
+{
+	struct vd_evidence *evidence = climb->evidence;
+	uint64_t seed = (uint64_t)vd_wall_s();
+	struct vd_error err = { 0 };
+
+	vd_sweep_init(vd_push(&evidence->sweeps), climb->options->quick ? 1 : RING_LAUNCHES, seed);
+	if (run_sweep(climb,
+		      (struct vd_sweep_limits){ .budget_s = climb->plan.step_s[VD_STEP_NCCL] },
+		      &err)) {
+		skip(climb, vd_ladder[VD_STEP_NCCL].title, err.message);
+		skip(climb, SWEEP_TITLE, err.message);
+		return;
+	}
+	if (!climb->plan.sweep_s) {
+		skip(climb, SWEEP_TITLE,
+		     climb->options->quick ? QUICK_REASON :
+					     "its settings act between nodes; add -N 3");
+		return;
+	}
+	if (vd_interrupted())
+		return;
+
+	struct vd_sweep *sweep = vd_push(&evidence->sweeps);
+
+	vd_sweep_init(sweep, VD_SWEEP_DEFAULT_REPEATS, seed);
+	vd_sweep_add_defaults(sweep, &evidence->sweeps.at[evidence->sweeps.count - 2].environment,
+			      true);
+	if (run_sweep(climb,
+		      (struct vd_sweep_limits){ .node_count = SWEEP_NODES,
+						.budget_s = climb->plan.sweep_s },
+		      &err))
+		skip(climb, SWEEP_TITLE, err.message);
+}
+
+static struct vd_int growth(struct vd_int before, struct vd_int after)
+{
+	if (!before.known || !after.known || after.value < before.value)
+		return (struct vd_int){ 0 };
+	return vd_int(after.value - before.value);
+}
+
+/* A bad PCIe link logs errors only under load, so the counts are read again after the ladder. */
+static void add_new_pcie_errors(const struct climb *climb, double interval_s)
+{
+	vd_auto(vd_evidence) struct vd_evidence *later = vd_new(struct vd_evidence);
+
+	if (vd_capture(climb->cluster, later, VD_COLLECT_PCI, NULL))
+		return;
+	vd_for_each(machine, &climb->evidence->machines) {
+		const struct vd_machine *again = vd_machine_find(later, machine->name);
+
+		if (!machine->pci || !again)
+			continue;
+		machine->pci->errors_interval_s = vd_real(interval_s);
+		vd_for_each(f, &machine->pci->functions) {
+			const struct vd_pci_function *now =
+				f->errors.correctable.known ? vd_pci_find(again->pci, f->busid) :
+							      NULL;
+
+			if (!now)
+				continue;
+			f->new_errors.correctable =
+				growth(f->errors.correctable, now->errors.correctable);
+			f->new_errors.nonfatal = growth(f->errors.nonfatal, now->errors.nonfatal);
+			f->new_errors.fatal = growth(f->errors.fatal, now->errors.fatal);
+		}
+	}
+}
+
+void vd_check(struct vd_cluster *cluster, struct vd_evidence *evidence,
+	      const struct vd_check_options *options, const struct vd_progress *progress)
+{
+	struct climb climb = { cluster, evidence, options, progress };
+	double start_s = vd_now_s();
+
+	if (!vd_capture(cluster, evidence,
+			VD_COLLECT_ALL | (options->quick ? 0 : VD_CAPTURE_FIRMWARE), NULL))
+		vd_gpu_add_nvml(cluster, evidence, VD_NVML_TIMEOUT_MS, NULL);
+	if (!vd_interrupted())
+		measure_rdma(&climb);
+	if (!vd_interrupted())
+		measure_nccl(&climb);
+	if (vd_interrupted()) {
+		vd_evidence_skip(evidence, "The remaining steps", true, "interrupted");
+	} else if (climb.measured) {
+		add_new_pcie_errors(&climb, vd_now_s() - start_s);
+	} else {
+		vd_for_each(skipped, &evidence->skipped)
+			skipped->asked = true;
+	}
+}
