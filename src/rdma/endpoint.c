@@ -1,7 +1,7 @@
 #include "rdma/endpoint.h"
 
 #include "base/units.h"
-#include "rdma/pattern.h"
+#include "rdma/payload.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -59,7 +59,7 @@ static void write_start(void *bytes, size_t size_bytes, uint64_t offset, void *d
 	const struct vd_end_plan *plan = ((struct vd_endpoint *)data)->plan;
 
 	if (plan->source)
-		vd_pattern_fill(bytes, size_bytes, plan->flow, offset);
+		vd_payload_fill(bytes, size_bytes, plan->flow, offset);
 	else
 		memset(bytes, 0, size_bytes);
 }
@@ -342,14 +342,14 @@ void vd_endpoint_conclude(struct vd_endpoint *end)
 
 struct check {
 	uint64_t key;
-	struct vd_pattern_tally tally;
+	struct vd_payload_tally tally;
 };
 
 static void check_piece(void *bytes, size_t size_bytes, uint64_t offset, void *data)
 {
 	struct check *check = data;
 
-	vd_pattern_check(bytes, size_bytes, check->key, offset, &check->tally);
+	vd_payload_check(bytes, size_bytes, check->key, offset, &check->tally);
 }
 
 void vd_endpoint_verify(struct vd_endpoint *end)

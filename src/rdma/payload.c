@@ -1,4 +1,4 @@
-#include "rdma/pattern.h"
+#include "rdma/payload.h"
 
 #include <endian.h>
 #include <string.h>
@@ -16,7 +16,7 @@ static uint64_t word_at(uint64_t key, uint64_t offset)
 	return htole64((word ^ word >> 29) | NO_ZERO_BYTE);
 }
 
-void vd_pattern_fill(void *bytes, size_t size, uint64_t key, uint64_t offset)
+void vd_payload_fill(void *bytes, size_t size, uint64_t key, uint64_t offset)
 {
 	size_t whole = size - size % WORD;
 	uint64_t word;
@@ -30,7 +30,7 @@ void vd_pattern_fill(void *bytes, size_t size, uint64_t key, uint64_t offset)
 }
 
 static void check_bytes(const unsigned char *found, size_t size, uint64_t word,
-			struct vd_pattern_tally *tally)
+			struct vd_payload_tally *tally)
 {
 	unsigned char wanted[WORD];
 
@@ -43,8 +43,8 @@ static void check_bytes(const unsigned char *found, size_t size, uint64_t word,
 	}
 }
 
-void vd_pattern_check(const void *bytes, size_t size, uint64_t key, uint64_t offset,
-		      struct vd_pattern_tally *tally)
+void vd_payload_check(const void *bytes, size_t size, uint64_t key, uint64_t offset,
+		      struct vd_payload_tally *tally)
 {
 	const unsigned char *found = bytes;
 	size_t whole = size - size % WORD;
