@@ -15,11 +15,16 @@ struct vd_vf_tie {
 	char *matched_by;
 	/* Where the traffic lined the two series up: the host's wall clock less the guest's. */
 	struct vd_real clock_offset_s;
+	/* Not saved. */
+	const struct vd_machine *guest_machine, *host_machine;
+	const struct vd_vf *vf; /* NULL where only the card is known */
 };
+
+struct vd_vf_ties VD_ARRAY_OF(struct vd_vf_tie);
 
 struct vd_counters_view {
 	struct vd_growths counters; /* machine by machine, each in the order of its steps */
-	VD_ARRAY(struct vd_vf_tie) virtual_functions;
+	struct vd_vf_ties virtual_functions; /* guest by guest */
 };
 VD_DECLARE(vd_counters_view)
 
@@ -36,5 +41,11 @@ struct vd_growths vd_counters_of(const struct vd_counters_view *view,
 /* What a node's own counters of that NIC did in the last step of that name; else NULL. */
 const struct vd_growth *vd_counters_find(const struct vd_counters_view *view, const char *node,
 					 const char *nic, const char *step);
+
+/* NULL unless the evidence has the host behind that NIC. */
+const struct vd_vf_tie *vd_vf_tie_of(const struct vd_counters_view *view,
+				     const struct vd_machine *guest, const char *nic);
+/* Whether the host's counters of that name are the tied port's. */
+bool vd_vf_tie_is_behind(const struct vd_vf_tie *tie, const char *host_nic);
 
 #endif

@@ -119,9 +119,10 @@ struct vd_moved {
 
 /* What one NIC's counters did in one step. */
 struct vd_growth {
-	char *node; /* these three are filled by the counters view */
+	char *node; /* these four are filled by the counters view */
 	size_t machine; /* its position in the evidence; not saved */
 	char *host_port; /* "HOST:NIC", where a guest's step is shown as its host saw it */
+	bool in_guest_steps; /* a host's row that is also shown so; not saved */
 	char *nic;
 	char *netdev;
 	char *step;
@@ -154,6 +155,8 @@ struct vd_real vd_growth_share(const struct vd_growth *growth, struct vd_int dur
 struct vd_real vd_growth_gbps(const struct vd_growth *growth, struct vd_int size_bytes);
 /* False on a VF, where the physical port's counters are absent or stand still under traffic. */
 bool vd_growth_sees_port(const struct vd_growth *growth);
+/* Adds "tx_prio3_pause +2481906", or a gauge's peak. */
+void vd_moved_describe(const struct vd_moved *moved, struct vd_strings *texts);
 /* The counters of trouble that moved, as "tx_prio3_pause +2481906, ..."; "" for none. */
 char *vd_growth_trouble(const struct vd_growth *growth, size_t most) VD_NONNULL_RESULT;
 

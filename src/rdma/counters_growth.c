@@ -253,17 +253,21 @@ bool vd_growth_sees_port(const struct vd_growth *growth)
 	       totals->tx_pause_us.known || totals->rx_pause_us.known;
 }
 
+void vd_moved_describe(const struct vd_moved *moved, struct vd_strings *texts)
+{
+	if (moved->change == VD_CHANGE_PEAK)
+		vd_strings_addf(texts, "%s %" PRId64 "%%", moved->counter, moved->amount);
+	else
+		vd_strings_addf(texts, "%s +%" PRId64, moved->counter, moved->amount);
+}
+
 char *vd_growth_trouble(const struct vd_growth *growth, size_t most)
 {
 	vd_autostrings struct vd_strings parts = { 0 };
 
 	vd_for_each(moved, &growth->moved) {
-		if (!moved->amount || !vd_counter_is_trouble(moved->kind))
-			continue;
-		if (moved->change == VD_CHANGE_PEAK)
-			vd_strings_addf(&parts, "%s %" PRId64 "%%", moved->counter, moved->amount);
-		else
-			vd_strings_addf(&parts, "%s +%" PRId64, moved->counter, moved->amount);
+		if (moved->amount && vd_counter_is_trouble(moved->kind))
+			vd_moved_describe(moved, &parts);
 	}
 	return vd_strings_brief(&parts, most);
 }

@@ -48,7 +48,6 @@ struct test {
 
 struct reader {
 	const struct vd_text *text;
-	const char *node;
 	struct vd_perftest_output *output;
 	struct vd_lines lines;
 	struct vd_strings words;
@@ -155,8 +154,6 @@ static void file_run(struct reader *r)
 
 	if (r->interleaved)
 		vd_struct_clear(&vd_flow_end_type, &test->own);
-	vd_set(&test->own.node, r->node);
-	vd_set(&test->fault.node, r->node);
 	vd_set(&test->fault.nic, test->own.nic);
 	if (test->gpu_memory && !load->registration)
 		load->registration = VD_REGISTER_PEERMEM;
@@ -471,10 +468,9 @@ static void read_json(struct reader *r, const char *json)
 			   rough_gbps > sqrt(average * as_mib_gbps) ? average : as_mib_gbps);
 }
 
-int vd_perftest_read(const struct vd_text *text, const char *node,
-		     struct vd_perftest_output *output, struct vd_error *err)
+int vd_perftest_read(const struct vd_text *text, struct vd_perftest_output *output, struct vd_error *err)
 {
-	struct reader r = { text, node, output, vd_lines_of(text) };
+	struct reader r = { text, output, vd_lines_of(text) };
 	const char *json =
 		vd_has(text->bytes, "Dual_port") ? strstr(text->bytes, "test_info") : NULL;
 

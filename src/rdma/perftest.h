@@ -11,8 +11,6 @@ struct vd_perftest_output {
 };
 
 bool vd_perftest_recognise(const struct vd_text *text);
-/* `node` names the machine that printed it, or is NULL. */
-int vd_perftest_read(const struct vd_text *text, const char *node,
-		     struct vd_perftest_output *output, struct vd_error *err);
+int vd_perftest_read(const struct vd_text *text, struct vd_perftest_output *output, struct vd_error *err);
 
 #endif

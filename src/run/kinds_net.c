@@ -10,36 +10,6 @@ static void listings_clear(struct vd_port_listings *listings)
 	vd_list_clear(&vd_port_facts_type, listings);
 }
 
-/* Whether the listing gives a port of `known` another GUID, and so is of another machine. */
-static bool clashes(const struct vd_port_facts *listing, const struct vd_port_facts *known)
-{
-	vd_for_each(port, &listing->ports) {
-		const struct vd_port *other = vd_ports_find(known, port->name);
-
-		if (other && other->node_guid && port->node_guid &&
-		    !vd_same(other->node_guid, port->node_guid))
-			return true;
-	}
-	return false;
-}
-
-/* Files that name no machine all go to one, which is wrong for the listings of several nodes. */
-static void keep_nodes_apart(const struct vd_text *text, struct vd_reading *reading)
-{
-	struct vd_machine *machine = reading->machine;
-
-	if (machine->name && !machine->unnamed)
-		return;
-	vd_for_each(other, &reading->evidence->machines) {
-		if (other->unnamed && other->side == reading->marks.side &&
-		    clashes(machine->ports, other->ports)) {
-			vd_set(&machine->name, text->name);
-			machine->unnamed = true;
-			return;
-		}
-	}
-}
-
 static void add_further_machine(struct vd_reading *reading, const struct vd_port_facts *listing)
 {
 	struct vd_machine *machine = vd_machine_get(reading->evidence, listing->ports.at[0].source);
@@ -68,8 +38,6 @@ static int read_ports(const struct vd_text *text, struct vd_reading *reading, st
 			vd_struct_merge(&vd_port_facts_type, vd_ensure(reading->machine->ports),
 					listing);
 	}
-	if (reading->machine->ports)
-		keep_nodes_apart(text, reading);
 	return 0;
 }
 
@@ -147,9 +115,8 @@ static int read_counters(const struct vd_text *text, struct vd_reading *reading,
 static int read_perftest(const struct vd_text *text, struct vd_reading *reading,
 			 struct vd_error *err)
 {
-	const struct vd_machine *machine = reading->machine;
 	struct vd_perftest_output output = { 0 };
-	int failed = vd_perftest_read(text, machine->unnamed ? NULL : machine->name, &output, err);
+	int failed = vd_perftest_read(text, &output, err);
 
 	if (!output.runs.count)
 		vd_set(&reading->input->unused,
