@@ -13,7 +13,8 @@
 #define FINE_STEPS 20
 /* The share of the guest's bytes that may be unaccounted for, or be other tenants'. */
 #define WORST_MISFIT 0.35
-/* An offset that fits within this of the best is as good, and if it is far off, nothing is known. */
+/* An offset that fits within this of the best is as good, and if it is far off, nothing is known.
+ */
 #define EQUAL_MISFIT 0.01
 #define FAR_S 3.0
 #define FAR_SHARE_OF_SPAN 0.05
@@ -75,8 +76,10 @@ static void find_busiest(const struct vd_nic_counters *nic, size_t total, struct
 		double moved = (double)vd_counter_at(counter, SIZE_MAX) -
 			       (double)vd_counter_at(counter, 0);
 
-		if (kind && kind->total == total && moved * (kind->words ? 4 : 1) > best->size_bytes)
-			*best = (struct busiest){ counter->name, kind, moved * (kind->words ? 4 : 1) };
+		if (kind && kind->total == total &&
+		    moved * (kind->words ? 4 : 1) > best->size_bytes)
+			*best = (struct busiest){ counter->name, kind,
+						  moved * (kind->words ? 4 : 1) };
 	}
 }
 
@@ -95,8 +98,9 @@ static void extend(struct curve *curve, const struct vd_series *series,
 		    (curve->count && knot.unix_s <= curve->at[curve->count - 1].unix_s))
 			continue;
 		if (curve->count)
-			knot.size_bytes = curve->at[curve->count - 1].size_bytes +
-					  (double)VD_MAX(value - *last, 0) * (source->kind->words ? 4 : 1);
+			knot.size_bytes =
+				curve->at[curve->count - 1].size_bytes +
+				(double)VD_MAX(value - *last, 0) * (source->kind->words ? 4 : 1);
 		*vd_push(curve) = knot;
 		*last = value;
 	}
@@ -143,7 +147,8 @@ static double bytes_at(const struct curve *curve, double unix_s, size_t *next)
 	if (*next == curve->count)
 		return before->size_bytes;
 	return before->size_bytes + (after->size_bytes - before->size_bytes) *
-					    (unix_s - before->unix_s) / (after->unix_s - before->unix_s);
+					    (unix_s - before->unix_s) /
+					    (after->unix_s - before->unix_s);
 }
 
 static double misfit(const struct fit *fit, double offset_s)
@@ -177,7 +182,8 @@ static struct offset search(const struct fit *fit, double low_s, double high_s, 
 
 	for (size_t i = 0; i <= steps; i++) {
 		double seconds = low_s + (high_s - low_s) * (double)i / (double)steps;
-		double value = fabs(seconds - avoided_s) < apart_s ? INFINITY : misfit(fit, seconds);
+		double value =
+			fabs(seconds - avoided_s) < apart_s ? INFINITY : misfit(fit, seconds);
 
 		if (value < best.misfit)
 			best = (struct offset){ seconds, value };
@@ -193,10 +199,11 @@ static struct vd_real find_offset(const struct fit *fit, const struct vd_series 
 	if (!(fit->guest_bytes > 0 && high_s > low_s))
 		return (struct vd_real){ 0 };
 
-	size_t steps = 1 + (size_t)VD_MIN((high_s - low_s) / FINEST_COARSE_STEP_S, MOST_COARSE_STEPS);
+	size_t steps =
+		1 + (size_t)VD_MIN((high_s - low_s) / FINEST_COARSE_STEP_S, MOST_COARSE_STEPS);
 	double step_s = (high_s - low_s) / (double)steps;
-	double far_s = VD_MAX(FAR_S + step_s,
-			      FAR_SHARE_OF_SPAN * (fit->guest_end_s - fit->guest_start_s));
+	double far_s =
+		VD_MAX(FAR_S + step_s, FAR_SHARE_OF_SPAN * (fit->guest_end_s - fit->guest_start_s));
 	struct offset rough = search(fit, low_s, high_s, steps, 0, 0);
 	struct offset best =
 		search(fit, rough.seconds - step_s, rough.seconds + step_s, FINE_STEPS, 0, 0);
@@ -206,7 +213,8 @@ static struct vd_real find_offset(const struct fit *fit, const struct vd_series 
 		return (struct vd_real){ 0 };
 	if (rival.misfit > rough.misfit + EQUAL_MISFIT)
 		return vd_real(best.seconds);
-	/* Steady or repeated traffic fits in many places. If the clocks agree on one, it is that. */
+	/* Steady or repeated traffic fits in many places. If the clocks agree on one, it is that.
+	 */
 	return (struct vd_real){ misfit(fit, 0) <= rough.misfit + EQUAL_MISFIT, 0 };
 }
 

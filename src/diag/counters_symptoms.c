@@ -72,8 +72,8 @@ static void cite_counters(struct vd_symptom *symptom, const struct vd_growth *ro
 	vd_autofree char *list = vd_strings_brief(&parts, MOST_COUNTERS_CITED);
 
 	if (parts.count)
-		snprintf(symptom->text + used, sizeof(symptom->text) - used, "%s%s", used ? ", " : "",
-			 list);
+		snprintf(symptom->text + used, sizeof(symptom->text) - used, "%s%s",
+			 used ? ", " : "", list);
 }
 
 static VD_PRINTF(2, 3) void conclude(struct vd_symptom *symptom, const char *format, ...)
@@ -136,7 +136,8 @@ static struct vd_symptom judge_pauses(const struct vd_growth *row, struct vd_int
 	} else if (row->busy_seconds.value > 0) {
 		if (count / row->busy_seconds.value <= PAUSE_FRAMES_PER_S)
 			return nothing_seen(row);
-		snprintf(verdict, size_bytes, "%.0f frames a second", count / row->busy_seconds.value);
+		snprintf(verdict, size_bytes, "%.0f frames a second",
+			 count / row->busy_seconds.value);
 	} else if (packets.known) {
 		if (count <= PAUSE_FRAMES_PER_PACKET * packets.value)
 			return nothing_seen(row);
@@ -187,8 +188,10 @@ static struct vd_symptom credit_waits(const struct vd_scene *scene)
 	double packets = VD_MAX((double)totals->tx_packets.value,
 				(double)totals->tx_bytes.value / VD_FULL_MTU_BYTES);
 	double ticks = (double)totals->xmit_wait_ticks.value;
-	bool timed = row->busy_seconds.value > 0 && totals->tx_bytes.known && scene->line_gbps.known;
-	double gbps = timed ? vd_gbps_of((double)totals->tx_bytes.value, row->busy_seconds.value) : 0;
+	bool timed =
+		row->busy_seconds.value > 0 && totals->tx_bytes.known && scene->line_gbps.known;
+	double gbps =
+		timed ? vd_gbps_of((double)totals->tx_bytes.value, row->busy_seconds.value) : 0;
 
 	if (packets < LOAD_MIN_PACKETS || ticks <= WAIT_TICKS_PER_PACKET * packets ||
 	    (timed && gbps >= FULL_RATE_SHARE * scene->line_gbps.value)) {
@@ -229,9 +232,9 @@ struct vd_symptom vd_pcie_stalls(const struct vd_scene *scene)
 	    !totals->pci_overflows.value)
 		return nothing_seen(scene->row);
 
-	struct vd_symptom symptom =
-		seen(VD_WARNING, VD_MEASURED,
-		     (double)totals->pci_stall_percent.value + (double)totals->pci_stall_seconds.value);
+	struct vd_symptom symptom = seen(VD_WARNING, VD_MEASURED,
+					 (double)totals->pci_stall_percent.value +
+						 (double)totals->pci_stall_seconds.value);
 
 	cite_counters(&symptom, scene->row, VD_TOTAL(pci_stall_percent), VD_TOTAL(pci_overflows));
 	if (totals->pci_stall_seconds.value)
@@ -259,7 +262,8 @@ struct vd_symptom vd_pcie_signal_errors(const struct vd_scene *scene)
 
 	cite_counters(&symptom, row, VD_TOTAL(pci_signal_errors), VD_TOTAL(pci_signal_errors));
 	if (row->seconds.known)
-		conclude(&symptom, ": %s a second", vd_number_text(errors / row->seconds.value).text);
+		conclude(&symptom, ": %s a second",
+			 vd_number_text(errors / row->seconds.value).text);
 	return symptom;
 }
 
@@ -327,8 +331,9 @@ static struct vd_symptom loss_of_requests(const struct vd_growth *row, double ev
 			 events < LOSS_SIBLING_FACTOR * siblings->median_events))
 		return requests ? nothing_seen(row) : only(VD_SIGHT_NO_TOTAL);
 
-	struct vd_symptom symptom = seen(certain && least > LOSS_ERROR_SHARE ? VD_ERROR : VD_WARNING,
-					 certain ? VD_MEASURED : VD_SUSPECTED, least);
+	struct vd_symptom symptom =
+		seen(certain && least > LOSS_ERROR_SHARE ? VD_ERROR : VD_WARNING,
+		     certain ? VD_MEASURED : VD_SUSPECTED, least);
 
 	cite_counters(&symptom, row, VD_TOTAL(resends), VD_TOTAL(discards));
 	if (own)
@@ -368,7 +373,8 @@ struct vd_symptom vd_lost_packets(const struct vd_scene *scene)
 static bool is_stuck(const struct vd_growth *row)
 {
 	vd_for_each(moved, &row->moved) {
-		if (moved->change == VD_CHANGE_STUCK && moved->kind->total >= VD_TOTAL(link_errors) &&
+		if (moved->change == VD_CHANGE_STUCK &&
+		    moved->kind->total >= VD_TOTAL(link_errors) &&
 		    moved->kind->total <= VD_TOTAL(link_downs))
 			return true;
 	}
@@ -381,10 +387,12 @@ struct vd_symptom vd_link_faults(const struct vd_scene *scene)
 	const struct vd_totals *totals = &row->totals;
 	double errors = (double)totals->link_errors.value;
 	/* A link carries bits, and counts symbol errors, also while it is idle. */
-	double bits = VD_MAX(VD_MAX((double)totals->rx_bits.value, 8 * (double)totals->rx_bytes.value),
-			     scene->line_gbps.value * 1e9 * row->seconds.value);
-	bool too_many = bits > 0 ? errors >= LINK_MIN_ERRORS && errors > LINK_ERRORS_PER_BIT * bits :
-				   errors >= LINK_ERRORS_WITHOUT_BITS;
+	double bits =
+		VD_MAX(VD_MAX((double)totals->rx_bits.value, 8 * (double)totals->rx_bytes.value),
+		       scene->line_gbps.value * 1e9 * row->seconds.value);
+	bool too_many = bits > 0 ?
+				errors >= LINK_MIN_ERRORS && errors > LINK_ERRORS_PER_BIT * bits :
+				errors >= LINK_ERRORS_WITHOUT_BITS;
 
 	if (!too_many && !totals->link_downs.value) {
 		if (is_stuck(row) || (!totals->link_errors.known && !totals->link_downs.known))
@@ -394,8 +402,9 @@ struct vd_symptom vd_link_faults(const struct vd_scene *scene)
 		return only(VD_SIGHT_CLEAR);
 	}
 
-	struct vd_symptom symptom = seen(
-		VD_WARNING, bits > 0 || totals->link_downs.value ? VD_MEASURED : VD_SUSPECTED, errors);
+	struct vd_symptom symptom =
+		seen(VD_WARNING, bits > 0 || totals->link_downs.value ? VD_MEASURED : VD_SUSPECTED,
+		     errors);
 
 	cite_counters(&symptom, row, VD_TOTAL(link_errors), VD_TOTAL(link_downs));
 	if (too_many && bits > 0)

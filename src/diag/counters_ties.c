@@ -53,7 +53,8 @@ static void list_host(struct owners *owners, const struct vd_machine *host)
 	vd_for_each(port, &host->ports->ports) {
 		if (!vd_is_true(port->is_vf) && port->state != VD_STATE_DOWN)
 			claim(owners, "system image GUID", port->sys_image_guid,
-			      (struct owner){ host, port, vd_netdev_find(host->ports, port->netdev) });
+			      (struct owner){ host, port,
+					      vd_netdev_find(host->ports, port->netdev) });
 	}
 }
 

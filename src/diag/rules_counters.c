@@ -134,8 +134,9 @@ static void explain(struct vd_verdict *v, const struct check *check, const struc
 		vd_not_checked(v, "counters fell during the interval: the NIC was reset, or the "
 				  "snapshots are swapped or from different NICs; take them again");
 	else if (nic->row->incomplete)
-		vd_not_checked(v, "some counters are in only one of the snapshots; a file may be cut "
-				  "short");
+		vd_not_checked(v,
+			       "some counters are in only one of the snapshots; a file may be cut "
+			       "short");
 	else if (sighting == VD_SIGHT_CLEAR)
 		return;
 	else if (check->port_wide && is_blind_vf(nic->row, nic->port) &&
@@ -145,15 +146,17 @@ static void explain(struct vd_verdict *v, const struct check *check, const struc
 		vd_no_evidence(v, "the NICs were idle; read the counters under load, as with "
 				  "'vmdiag counters -- COMMAND'");
 	else if (sighting == VD_SIGHT_NO_TOTAL)
-		vd_no_evidence(v, "the snapshots hold no count of packets to judge against; save the "
-				  "whole of 'ethtool -S IF'");
+		vd_no_evidence(v,
+			       "the snapshots hold no count of packets to judge against; save the "
+			       "whole of 'ethtool -S IF'");
 }
 
 static bool no_interval(const struct vd_machine *m, struct vd_verdict *v)
 {
 	if (m->counters && m->counters->series.count)
-		return vd_no_evidence(v, "one snapshot holds only totals since boot; give two, with "
-					 "--before and --after, or run 'vmdiag counters -- COMMAND'");
+		return vd_no_evidence(v,
+				      "one snapshot holds only totals since boot; give two, with "
+				      "--before and --after, or run 'vmdiag counters -- COMMAND'");
 	vd_for_each(other, &v->evidence->machines) {
 		if (other->counters)
 			return false;
@@ -272,14 +275,16 @@ static bool outruns_its_slot(const struct vd_verdict *v, const struct vd_port *p
 		return false;
 	if (!port->slot_gbps.known && m->pci) {
 		vd_auto(vd_pci_tree) struct vd_pci_tree *tree = vd_pci_tree_new(m->pci);
-		const struct vd_pci_node *node = vd_pci_tree_find(tree, vd_or(port->busid, port->name));
-		struct vd_pci_link link = node ? vd_pci_link_above(node) : (struct vd_pci_link){ 0 };
+		const struct vd_pci_node *node =
+			vd_pci_tree_find(tree, vd_or(port->busid, port->name));
+		struct vd_pci_link link =
+			node ? vd_pci_link_above(node) : (struct vd_pci_link){ 0 };
 
 		slot_gbps = link.best_gts * link.best_width;
 	}
 	vd_for_each(other, &m->ports->ports) {
-		if (other == port || (vd_ports_share_card(other, port) && !vd_is_true(other->is_vf) &&
-				      was_loaded(v, other)))
+		if (other == port || (vd_ports_share_card(other, port) &&
+				      !vd_is_true(other->is_vf) && was_loaded(v, other)))
 			card_gbps += vd_port_line_gbps(m->ports, other).value;
 	}
 	return slot_gbps > 0 && card_gbps > slot_gbps;
@@ -288,14 +293,15 @@ static bool outruns_its_slot(const struct vd_verdict *v, const struct vd_port *p
 static struct vd_finding *report_stalls(struct vd_verdict *v, const struct nic *nic)
 {
 	if (!nic->row->host_port && outruns_its_slot(v, nic->port))
-		return vd_found_as(v, VD_NOTE, VD_OBSERVED, NULL,
-				   "The NIC waits for PCIe because its ports are faster than its slot, "
-				   "which then sets the ceiling.");
+		return vd_found_as(
+			v, VD_NOTE, VD_OBSERVED, NULL,
+			"The NIC waits for PCIe because its ports are faster than its slot, "
+			"which then sets the ceiling.");
 
-	struct vd_finding *finding =
-		found(v, nic,
-		      "The NIC runs out of PCIe credits: the path to memory or to the GPU is slower "
-		      "than the port.");
+	struct vd_finding *finding = found(
+		v, nic,
+		"The NIC runs out of PCIe credits: the path to memory or to the GPU is slower "
+		"than the port.");
 
 	vd_fix(finding, VD_AT_HOST, "Check ACS, ATS and the link on the NIC's path to the GPU.",
 	       .command = "sudo vmdiag pci");
@@ -304,20 +310,19 @@ static struct vd_finding *report_stalls(struct vd_verdict *v, const struct nic *
 
 static bool check_stalls(const struct vd_machine *m, struct vd_verdict *v)
 {
-	static const struct check check = {
-		vd_pcie_stalls, true, true,
-		"no PCIe stall counters were read; mlx5 has them in 'ethtool -S IF' of the physical "
-		"port",
-		report_stalls
-	};
+	static const struct check check = { vd_pcie_stalls, true, true,
+					    "no PCIe stall counters were read; mlx5 has them in "
+					    "'ethtool -S IF' of the physical "
+					    "port",
+					    report_stalls };
 
 	return run_check(m, v, &check);
 }
 
 static struct vd_finding *report_signal_errors(struct vd_verdict *v, const struct nic *nic)
 {
-	struct vd_finding *finding =
-		found(v, nic, "The NIC's PCIe link has signal errors, and replays what they spoil.");
+	struct vd_finding *finding = found(
+		v, nic, "The NIC's PCIe link has signal errors, and replays what they spoil.");
 
 	vd_fix(finding, VD_AT_HOST,
 	       "Reseat the card, try another slot or riser, and update its firmware and the BIOS.");
@@ -326,12 +331,11 @@ static struct vd_finding *report_signal_errors(struct vd_verdict *v, const struc
 
 static bool check_signal_errors(const struct vd_machine *m, struct vd_verdict *v)
 {
-	static const struct check check = {
-		vd_pcie_signal_errors, true, false,
-		"no PCIe error counters were read; mlx5 has them in 'ethtool -S IF' of the physical "
-		"port",
-		report_signal_errors
-	};
+	static const struct check check = { vd_pcie_signal_errors, true, false,
+					    "no PCIe error counters were read; mlx5 has them in "
+					    "'ethtool -S IF' of the physical "
+					    "port",
+					    report_signal_errors };
 
 	return run_check(m, v, &check);
 }
@@ -341,10 +345,11 @@ static struct vd_finding *report_loss(struct vd_verdict *v, const struct nic *ni
 	const struct vd_totals *totals = &nic->row->totals;
 
 	if (nic->symptom.severity == VD_NOTE && totals->out_of_order.value > totals->resends.value)
-		return found(v, nic,
-			     "Packets arrive out of order, and nothing shows that any was sent again. "
-			     "Adaptive routing does that harmlessly; if they were lost, the senders' "
-			     "packet_seq_err grows.");
+		return found(
+			v, nic,
+			"Packets arrive out of order, and nothing shows that any was sent again. "
+			"Adaptive routing does that harmlessly; if they were lost, the senders' "
+			"packet_seq_err grows.");
 
 	struct vd_finding *finding =
 		found(v, nic,
@@ -358,19 +363,20 @@ static struct vd_finding *report_loss(struct vd_verdict *v, const struct nic *ni
 		       .command = "ibqueryerrors");
 	else
 		vd_fix(finding, VD_AT_SWITCH,
-		       "Enable PFC and ECN for the job's priority on every switch of the path and on "
-		       "the NICs, together, and look at the switch ports' own drop and error counters.",
+		       "Enable PFC and ECN for the job's priority on every switch of the path and "
+		       "on "
+		       "the NICs, together, and look at the switch ports' own drop and error "
+		       "counters.",
 		       .command = nic->port && !vd_starts(nic->port->name, "mlx") ? NULL : show);
 	return finding;
 }
 
 static bool check_loss(const struct vd_machine *m, struct vd_verdict *v)
 {
-	static const struct check check = {
-		vd_lost_packets, false, false,
-		"no loss counters were read; they are in /sys/class/infiniband/*/ports/*/hw_counters",
-		report_loss
-	};
+	static const struct check check = { vd_lost_packets, false, false,
+					    "no loss counters were read; they are in "
+					    "/sys/class/infiniband/*/ports/*/hw_counters",
+					    report_loss };
 
 	return run_check(m, v, &check);
 }
@@ -382,7 +388,8 @@ static struct vd_finding *report_link(struct vd_verdict *v, const struct nic *ni
 		found(v, nic,
 		      flapped ? "The link went down during the interval." :
 				"The link corrupts packets, which are then lost and sent again.");
-	vd_autofree char *device = vd_shell_quote(nic->port ? vd_or(nic->port->device, "") : "DEVICE");
+	vd_autofree char *device =
+		vd_shell_quote(nic->port ? vd_or(nic->port->device, "") : "DEVICE");
 	vd_autofree char *show = vd_format("mlxlink -d %s -m -c", device);
 
 	vd_fix(finding, VD_AT_HOST,

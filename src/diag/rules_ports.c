@@ -31,18 +31,20 @@ static bool is_working(const struct vd_port *port)
 	return port->state == VD_STATE_ACTIVE || port->state == VD_STATE_UNKNOWN;
 }
 
-static void advise_link(struct vd_verdict *v, struct vd_finding *finding, const struct vd_port *port)
+static void advise_link(struct vd_verdict *v, struct vd_finding *finding,
+			const struct vd_port *port)
 {
 	const struct vd_vf_tie *tie = vd_vf_tie_of(v->views->counters, v->machine, port->name);
 	vd_autofree char *netdev = vd_net_quote(tie ? tie->host_netdev : port->netdev);
 
 	if (tie && tie->vf && vd_is_true(tie->vf->link_disabled)) {
-		vd_autofree char *set = vd_format("ip link set %s vf %d state", netdev, tie->vf->index);
+		vd_autofree char *set =
+			vd_format("ip link set %s vf %d state", netdev, tie->vf->index);
 		vd_autofree char *command = vd_format("%s auto", set);
 		vd_autofree char *undo = vd_format("%s disable", set);
 
-		vd_cite(finding, "%s: VF %d of %s has link-state disable", tie->host, tie->vf->index,
-			tie->host_netdev);
+		vd_cite(finding, "%s: VF %d of %s has link-state disable", tie->host,
+			tie->vf->index, tie->host_netdev);
 		vd_fix(finding, VD_AT_HOST, "Let the VF's link follow its port's.",
 		       .command = command, .undo = undo);
 		return;
@@ -54,12 +56,13 @@ static void advise_link(struct vd_verdict *v, struct vd_finding *finding, const 
 		bool guest = vd_machine_role(v->machine) == VD_ROLE_GUEST;
 
 		vd_fix(finding, guest ? VD_AT_GUEST : VD_AT_HOST,
-		       "If the interface was left down, bring it up.", .command = command, .undo = undo);
+		       "If the interface was left down, bring it up.", .command = command,
+		       .undo = undo);
 	}
 	vd_fix(finding, VD_AT_HOST,
-	       vd_is_true(port->is_vf) ?
-		       "Check the VF's link state on the host, then the cable and the switch port." :
-		       "Check the cable, the optics and the switch port.");
+	       vd_is_true(port->is_vf) ? "Check the VF's link state on the host, then the cable "
+					 "and the switch port." :
+					 "Check the cable, the optics and the switch port.");
 }
 
 static void report_down(struct vd_verdict *v, const struct vd_port *port, size_t up, size_t rails)
@@ -80,9 +83,10 @@ static void report_down(struct vd_verdict *v, const struct vd_port *port, size_t
 		finding = vd_found(v, VD_OBSERVED, NULL,
 				   "A rail is down, so its share of the bandwidth is lost.");
 	} else {
-		finding = vd_found_as(v, VD_WARNING, VD_SUSPECTED, NULL,
-				      "No RDMA port is up. That is harmless only if this machine is "
-				      "not meant to use RDMA.");
+		finding =
+			vd_found_as(v, VD_WARNING, VD_SUSPECTED, NULL,
+				    "No RDMA port is up. That is harmless only if this machine is "
+				    "not meant to use RDMA.");
 	}
 	if (!cabled)
 		advise_link(v, finding, port);
@@ -219,9 +223,9 @@ static char *model_scope(const struct member *member)
 
 static void report_slow(struct vd_verdict *v, const struct member *own, const struct member *best)
 {
-	struct vd_finding *finding =
-		vd_found(v, VD_OBSERVED, NULL,
-			 "A rail runs at a lower rate than the others, and every ring waits for it.");
+	struct vd_finding *finding = vd_found(
+		v, VD_OBSERVED, NULL,
+		"A rail runs at a lower rate than the others, and every ring waits for it.");
 
 	cite_pair(v, finding, own, best, "a rate", " Gb/s");
 	vd_net_costs(finding, 1 - own->value / best->value);
@@ -258,16 +262,17 @@ static bool check_slow(const struct vd_evidence *e, struct vd_verdict *v)
 	}
 	if (compared)
 		return true;
-	return vd_no_evidence(v, sets.members.count ?
-					 "there is no second rail or node to compare the rate with" :
-					 "no port's real rate was given; 'ibv_devinfo -v' has it");
+	return vd_no_evidence(
+		v, sets.members.count ? "there is no second rail or node to compare the rate with" :
+					"no port's real rate was given; 'ibv_devinfo -v' has it");
 }
 
 static void advise_mtu(struct vd_verdict *v, struct vd_finding *finding, const struct vd_port *port)
 {
 	const struct vd_netdev *netdev = vd_netdev_find(v->machine->ports, port->netdev);
 	vd_autofree char *name = vd_net_quote(port->netdev);
-	vd_autofree char *command = vd_format("ip link set %s mtu %d", name, FULL_ETHERNET_MTU_BYTES);
+	vd_autofree char *command =
+		vd_format("ip link set %s mtu %d", name, FULL_ETHERNET_MTU_BYTES);
 	vd_autofree char *undo =
 		netdev && netdev->mtu_bytes.known ?
 			vd_format("ip link set %s mtu %" PRId64, name, netdev->mtu_bytes.value) :
@@ -276,7 +281,8 @@ static void advise_mtu(struct vd_verdict *v, struct vd_finding *finding, const s
 
 	if (port->link_layer == VD_LINK_INFINIBAND) {
 		vd_fix(finding, VD_AT_SWITCH,
-		       "Have the subnet manager allow 4096 (mtu=5 in opensm's partitions.conf), and "
+		       "Have the subnet manager allow 4096 (mtu=5 in opensm's partitions.conf), "
+		       "and "
 		       "check the MTU of the switch port.");
 		return;
 	}
@@ -313,10 +319,10 @@ static bool check_mismatch(const struct vd_evidence *e, struct vd_verdict *v)
 		if (best.value <= member->value || best.machine == member->machine)
 			continue;
 
-		struct vd_finding *finding =
-			vd_found(&own, VD_OBSERVED, NULL,
-				 "The two ends of a rail have different MTUs. Recent NCCL releases use "
-				 "the lower one, and older ones fail.");
+		struct vd_finding *finding = vd_found(
+			&own, VD_OBSERVED, NULL,
+			"The two ends of a rail have different MTUs. Recent NCCL releases use "
+			"the lower one, and older ones fail.");
 
 		cite_pair(&own, finding, member, &best, "an active MTU", "");
 		advise_mtu(&own, finding, member->port);
@@ -328,7 +334,8 @@ static bool check_mismatch(const struct vd_evidence *e, struct vd_verdict *v)
 static bool is_named_in_mismatch(const struct vd_verdict *v, const struct vd_port *port)
 {
 	vd_for_each(finding, v->earlier) {
-		if (finding->cause == VD_MTU_MISMATCH && vd_strings_has(&finding->nics, port->name) &&
+		if (finding->cause == VD_MTU_MISMATCH &&
+		    vd_strings_has(&finding->nics, port->name) &&
 		    vd_strings_has(&finding->nodes, v->machine->name))
 			return true;
 	}
@@ -458,13 +465,15 @@ static bool check_vf_limits(const struct vd_machine *m, struct vd_verdict *v)
 	}
 	vd_for_each(port, &m->ports->ports) {
 		if (vd_is_true(port->is_vf) && !port->pf_busid && !is_any_vf_listed(v->evidence)) {
-			vd_not_checked(v, "only the host sees a VF's rate limit; run 'vmdiag capture' "
-					  "or 'ip link' there");
+			vd_not_checked(v,
+				       "only the host sees a VF's rate limit; run 'vmdiag capture' "
+				       "or 'ip link' there");
 			break;
 		}
 		judged |= vd_is_false(port->is_vf) && !is_any_vf_listed(v->evidence);
 	}
-	return judged || vd_no_evidence(v, "no VF was listed; on a host, add the output of 'ip link'");
+	return judged ||
+	       vd_no_evidence(v, "no VF was listed; on a host, add the output of 'ip link'");
 }
 
 const struct vd_rule vd_ports_rules[] = {

@@ -28,8 +28,9 @@ static bool nothing_on_roce(const struct vd_machine *m, struct vd_verdict *v)
 
 	if (rails.count && rails.at[0].port->link_layer == VD_LINK_INFINIBAND)
 		return true;
-	return vd_no_evidence(v, "no RoCE rail's GIDs were listed; 'ibv_devinfo -v' and 'show_gids' "
-				 "print them");
+	return vd_no_evidence(v,
+			      "no RoCE rail's GIDs were listed; 'ibv_devinfo -v' and 'show_gids' "
+			      "print them");
 }
 
 /* Whether the rail's traffic has to cross a router: then only a RoCE v2 GID with an IP will do. */
@@ -45,7 +46,8 @@ static bool is_routed(const struct vd_verdict *v, const struct vd_port *port)
 		const struct vd_port *peer = vd_ports_find(other->ports, port->name);
 
 		if (peer && other->side == v->machine->side &&
-		    vd_gid_bytes(vd_port_routable_gid(peer), &theirs) && !vd_subnet_holds(&own, &theirs))
+		    vd_gid_bytes(vd_port_routable_gid(peer), &theirs) &&
+		    !vd_subnet_holds(&own, &theirs))
 			return true;
 	}
 	return netdev && vd_is_true(netdev->has_gateway) && !vd_is_true(netdev->default_route);
@@ -56,7 +58,8 @@ static bool failed_to_connect(const struct vd_nccl_job *job)
 	if (!job)
 		return false;
 
-	const struct vd_nccl_event *event = vd_nccl_find_event(job, VD_NCCL_COMPLETION_FAILED, NULL);
+	const struct vd_nccl_event *event =
+		vd_nccl_find_event(job, VD_NCCL_COMPLETION_FAILED, NULL);
 
 	return (event && event->status == 12 && !event->after_results) ||
 	       vd_nccl_find_event(job, VD_NCCL_CONNECT_FAILED, NULL);
@@ -75,7 +78,8 @@ struct choice {
 	bool old_nccl;
 };
 
-static void advise_gid(struct vd_verdict *v, struct vd_finding *finding, const struct choice *choice)
+static void advise_gid(struct vd_verdict *v, struct vd_finding *finding,
+		       const struct choice *choice)
 {
 	const struct vd_gid *good = vd_port_routable_gid(choice->port);
 	vd_autofree char *set = vd_format("export NCCL_IB_GID_INDEX=%d", good ? good->index : 0);
@@ -84,7 +88,8 @@ static void advise_gid(struct vd_verdict *v, struct vd_finding *finding, const s
 
 	if (!good)
 		vd_fix(finding, guest ? VD_AT_GUEST : VD_AT_HOST,
-		       "Give the port's interface its IP address, which makes the GID. In a container, "
+		       "Give the port's interface its IP address, which makes the GID. In a "
+		       "container, "
 		       "the interface must be in the container's network namespace.");
 	else if (choice->forced && !choice->old_nccl)
 		vd_fix(finding, VD_AT_JOB,
@@ -101,7 +106,8 @@ static void cite_gid(struct vd_verdict *v, struct vd_finding *finding, const str
 	const struct vd_gid *good = vd_port_routable_gid(choice->port);
 	vd_autofree char *place = vd_net_place(v, choice->port->source);
 	vd_autofree char *holds =
-		gid ? vd_format("%s (RoCE v%d)", vd_gid_ip(gid), (int)gid->roce_version.value) : NULL;
+		gid ? vd_format("%s (RoCE v%d)", vd_gid_ip(gid), (int)gid->roce_version.value) :
+		      NULL;
 	vd_autofree char *better =
 		good ? vd_format("%d is %s (RoCE v2)", good->index, vd_gid_ip(good)) : NULL;
 
@@ -124,20 +130,24 @@ static void judge_gid(struct vd_verdict *v, const struct choice *choice,
 	if ((!gid && !choice->port->gids_known) || moved_data(job))
 		return;
 	if (!gid)
-		finding = vd_found(v, VD_OBSERVED, NULL,
-				   "The GID that the job uses is empty, so no queue pair can connect.");
+		finding = vd_found(
+			v, VD_OBSERVED, NULL,
+			"The GID that the job uses is empty, so no queue pair can connect.");
 	else if (is_routed(v, choice->port) || failed_to_connect(job))
-		finding = vd_found(v, VD_OBSERVED, NULL,
-				   "The GID that the job uses is link-local or RoCE v1. Neither crosses "
-				   "a router, so the first message times out.");
+		finding = vd_found(
+			v, VD_OBSERVED, NULL,
+			"The GID that the job uses is link-local or RoCE v1. Neither crosses "
+			"a router, so the first message times out.");
 	else if (!has_ip && siblings_have_ip)
-		finding = vd_found(v, VD_OBSERVED, NULL,
-				   "A rail has no IP address though the others have, so the job gives it "
-				   "a link-local GID, which its peers cannot reach.");
+		finding = vd_found(
+			v, VD_OBSERVED, NULL,
+			"A rail has no IP address though the others have, so the job gives it "
+			"a link-local GID, which its peers cannot reach.");
 	else
-		finding = vd_found_as(v, VD_NOTE, VD_SUSPECTED, NULL,
-				      "The GID that the job uses is link-local or RoCE v1. That works "
-				      "only where no router stands between the nodes.");
+		finding = vd_found_as(
+			v, VD_NOTE, VD_SUSPECTED, NULL,
+			"The GID that the job uses is link-local or RoCE v1. That works "
+			"only where no router stands between the nodes.");
 	cite_gid(v, finding, choice);
 	advise_gid(v, finding, choice);
 }
@@ -146,7 +156,8 @@ static void judge_job(struct vd_verdict *v, const struct vd_port_roles *rails,
 		      const struct vd_net_job *job)
 {
 	const char *hca = job->settings ? vd_settings_get(job->settings, "NCCL_IB_HCA") : NULL;
-	const char *index = job->settings ? vd_settings_get(job->settings, "NCCL_IB_GID_INDEX") : NULL;
+	const char *index =
+		job->settings ? vd_settings_get(job->settings, "NCCL_IB_GID_INDEX") : NULL;
 	struct choice choice = { .forced = index && *index != '-' };
 	bool any_ip = false;
 
@@ -221,7 +232,8 @@ static bool has_own_route(const struct vd_port_facts *ports, const struct addres
 	vd_for_each(source, &ports->routed_sources) {
 		if (address->netdev && vd_same(vd_after(*source, "oif "), address->netdev->name))
 			return true;
-		if (vd_subnet_parse(*source, &from) && from.prefix_bits > address->subnet.prefix_bits &&
+		if (vd_subnet_parse(*source, &from) &&
+		    from.prefix_bits > address->subnet.prefix_bits &&
 		    vd_subnet_holds(&from, &address->subnet.address))
 			return true;
 	}
@@ -257,7 +269,8 @@ static bool could_be_point_to_point(const struct address *a, const struct addres
 static void advise_subnet(struct vd_verdict *v, struct vd_finding *finding,
 			  const struct address *address)
 {
-	enum vd_where where = vd_machine_role(v->machine) == VD_ROLE_GUEST ? VD_AT_GUEST : VD_AT_HOST;
+	enum vd_where where =
+		vd_machine_role(v->machine) == VD_ROLE_GUEST ? VD_AT_GUEST : VD_AT_HOST;
 	const struct vd_netdev *netdev = address->netdev;
 	/* A key of sysctl has slashes for the dots of an interface's name. */
 	vd_autofree char *name = vd_copy(netdev ? netdev->name : "IF");
@@ -267,14 +280,16 @@ static void advise_subnet(struct vd_verdict *v, struct vd_finding *finding,
 
 	vd_autofree char *conf = vd_format("net.ipv4.conf.%s", name);
 	vd_autofree char *key = vd_shell_quote(conf);
-	vd_autofree char *command = vd_format("sysctl -w %s.arp_ignore=1 %s.arp_announce=2", key, key);
+	vd_autofree char *command =
+		vd_format("sysctl -w %s.arp_ignore=1 %s.arp_announce=2", key, key);
 	vd_autofree char *undo = vd_format("sysctl -w %s.arp_ignore=%d %s.arp_announce=%d", key,
 					   netdev ? (int)netdev->arp_ignore.value : 0, key,
 					   netdev ? (int)netdev->arp_announce.value : 0);
 
 	vd_fix(finding, where, "Give each rail a subnet of its own.");
 	vd_fix(finding, where,
-	       "Or let each NIC answer ARP only for its own address, and give each address a routing "
+	       "Or let each NIC answer ARP only for its own address, and give each address a "
+	       "routing "
 	       "table of its own with 'ip rule add from ADDRESS table N'.",
 	       .command = command, .undo = undo);
 }
@@ -288,22 +303,24 @@ static void report_subnet(struct vd_verdict *v, const struct address *own,
 	struct vd_finding *finding;
 
 	if (arp_ignore_of(ports, own->netdev) > 0)
-		finding = vd_found_as(v, VD_NOTE, VD_SUSPECTED, NULL,
-				      "Rails share a subnet. Each answers ARP only for itself, but no "
-				      "rule routes each address out of its own NIC.");
+		finding = vd_found_as(
+			v, VD_NOTE, VD_SUSPECTED, NULL,
+			"Rails share a subnet. Each answers ARP only for itself, but no "
+			"rule routes each address out of its own NIC.");
 	else
-		finding = vd_found_as(v, doubtful ? VD_NOTE : VD_WARNING,
-				      sure ? VD_OBSERVED : VD_SUSPECTED, NULL,
-				      "Rails share a subnet, so one NIC can answer ARP for the others and "
-				      "take their traffic.");
+		finding = vd_found_as(
+			v, doubtful ? VD_NOTE : VD_WARNING, sure ? VD_OBSERVED : VD_SUSPECTED, NULL,
+			"Rails share a subnet, so one NIC can answer ARP for the others and "
+			"take their traffic.");
 	vd_net_blame(v, finding, own->port->name);
 	vd_cite(finding, "%s%s has %s, in the subnet of %s's %s", place, own->port->name,
 		vd_gid_ip(vd_port_routable_gid(own->port)), other->port->name,
 		vd_gid_ip(vd_port_routable_gid(other->port)));
 	if (!sure)
 		vd_cite(finding, "%s; 'ip address' and 'ip rule' would settle it",
-			own->subnet.prefix_known ? "no routing rules were given" :
-						   "the prefix was not given, and is taken for /24 or /64");
+			own->subnet.prefix_known ?
+				"no routing rules were given" :
+				"the prefix was not given, and is taken for /24 or /64");
 	advise_subnet(v, finding, own);
 }
 
@@ -325,7 +342,8 @@ bool vd_check_subnets(const struct vd_machine *m, struct vd_verdict *v)
 		return rails.count == 1 || nothing_on_roce(m, v);
 	vd_for_each(own, &addresses) {
 		vd_for_each(other, &addresses)
-			doubtful &= !collide(m->ports, own, other) || could_be_point_to_point(own, other);
+			doubtful &= !collide(m->ports, own, other) ||
+				    could_be_point_to_point(own, other);
 	}
 	vd_for_each(own, &addresses) {
 		vd_for_each(other, &addresses) {

@@ -64,23 +64,29 @@ static void advise(struct vd_finding *finding, const struct lane *lane, const ch
 	const char *trust = lane->qos ? lane->qos->trust : NULL;
 	vd_autofree char *netdev = vd_net_quote(lane->netdev);
 	vd_autofree char *old_mask = mask_text(lane->pfc_mask);
-	vd_autofree char *new_mask = mask_text(lane->pfc_mask ? lane->pfc_mask : 1 << USUAL_PRIORITY);
-	vd_autofree char *command = vd_format("mlnx_qos -i %s --trust dscp --pfc %s", netdev, new_mask);
-	vd_autofree char *undo =
-		vd_format("mlnx_qos -i %s --trust %s --pfc %s", netdev,
-			  vd_same(trust, "dscp") ? "dscp" : trust ? "pcp" : "OLD_TRUST", old_mask);
+	vd_autofree char *new_mask =
+		mask_text(lane->pfc_mask ? lane->pfc_mask : 1 << USUAL_PRIORITY);
+	vd_autofree char *command =
+		vd_format("mlnx_qos -i %s --trust dscp --pfc %s", netdev, new_mask);
+	vd_autofree char *undo = vd_format("mlnx_qos -i %s --trust %s --pfc %s", netdev,
+					   vd_same(trust, "dscp") ? "dscp" :
+					   trust		  ? "pcp" :
+								    "OLD_TRUST",
+					   old_mask);
 	vd_autofree char *set = vd_format("export NCCL_IB_TC=%d", lossless_class(lane));
 	vd_autofree char *old = vd_shell_quote(vd_or(old_class, ""));
-	vd_autofree char *unset = old_class ? vd_format("export NCCL_IB_TC=%s", old) :
-					      vd_copy("unset NCCL_IB_TC");
+	vd_autofree char *unset =
+		old_class ? vd_format("export NCCL_IB_TC=%s", old) : vd_copy("unset NCCL_IB_TC");
 
 	if (!lane->pfc_mask || vd_same(trust, "pcp"))
 		vd_fix(finding, VD_AT_HOST,
-		       "Trust DSCP, with PFC on the site's RoCE priority. Change the switches together "
+		       "Trust DSCP, with PFC on the site's RoCE priority. Change the switches "
+		       "together "
 		       "with the NICs.",
 		       .command = command, .undo = undo);
 	vd_fix(finding, VD_AT_JOB,
-	       "Send in the site's lossless traffic class, which is DSCP x 4 + 2; ask the network's "
+	       "Send in the site's lossless traffic class, which is DSCP x 4 + 2; ask the "
+	       "network's "
 	       "owner which it is.",
 	       .command = set, .undo = unset);
 }
@@ -92,16 +98,18 @@ static struct vd_finding *report(struct vd_verdict *v, const struct lane *lane,
 	struct vd_finding *finding;
 
 	if (lane->pfc_mask)
-		finding = vd_found(v, certainty, NULL,
-				   "RoCE traffic misses the lossless priority, so under load its packets "
-				   "are dropped where they should be paused.");
+		finding = vd_found(
+			v, certainty, NULL,
+			"RoCE traffic misses the lossless priority, so under load its packets "
+			"are dropped where they should be paused.");
 	else if (vd_net_lost_packets(v, lane->nic))
 		finding = vd_found(v, certainty, NULL,
 				   "No priority has PFC, and packets are being lost.");
 	else
-		finding = vd_found_as(v, VD_NOTE, certainty, NULL,
-				      "No priority has PFC. That is right for a fabric that is lossy by "
-				      "design, as long as no packets are lost.");
+		finding = vd_found_as(
+			v, VD_NOTE, certainty, NULL,
+			"No priority has PFC. That is right for a fabric that is lossy by "
+			"design, as long as no packets are lost.");
 	vd_net_blame(v, finding, lane->nic);
 	return finding;
 }
@@ -181,15 +189,18 @@ bool vd_check_qos_traffic(const struct vd_machine *m, struct vd_verdict *v)
 		vd_autofree char *place = vd_net_place(v, row->source);
 		vd_autofree char *pfc = mask_text(mask.value);
 
-		vd_cite(finding, "%s%s sent %.0f%% of its bytes on priority %d; PFC by priority is %s",
+		vd_cite(finding,
+			"%s%s sent %.0f%% of its bytes on priority %d; PFC by priority is %s",
 			place, row->nic,
-			100 * (double)used->totals.tx_bytes.value / (double)row->totals.tx_bytes.value,
+			100 * (double)used->totals.tx_bytes.value /
+				(double)row->totals.tx_bytes.value,
 			used->priority, pfc);
 		advise(finding, &lane, NULL);
 	}
-	return judged || (rows.count && vd_no_evidence(v, "no counters by priority were read under "
-							  "load; they are in 'ethtool -S IF' of the "
-							  "physical port"));
+	return judged ||
+	       (rows.count && vd_no_evidence(v, "no counters by priority were read under "
+						"load; they are in 'ethtool -S IF' of the "
+						"physical port"));
 }
 
 /* Where the counters show the priority that the traffic took, they outweigh the settings. */
@@ -236,8 +247,9 @@ static void judge_pcp(struct vd_verdict *v, const struct lane *lane, struct vd_b
 
 	struct vd_finding *finding = report(v, lane, vlan.known ? VD_OBSERVED : VD_SUSPECTED);
 
-	vd_cite(finding, "%s%s trusts the VLAN tag (pcp) and %s, so all takes priority 0; PFC by "
-			 "priority is %s",
+	vd_cite(finding,
+		"%s%s trusts the VLAN tag (pcp) and %s, so all takes priority 0; PFC by "
+		"priority is %s",
 		place, lane->nic, vlan.known ? "has no VLAN" : "no VLAN is to be seen", pfc);
 	advise(finding, lane, NULL);
 }
@@ -252,8 +264,9 @@ static bool judge_classes(struct vd_verdict *v, const struct lane *lane, const s
 
 	/* The vendor's driver then overrides whatever a job asks for. */
 	if (port && port->forced_traffic_class.known)
-		return is_lossless(lane->pfc_mask,
-				   priority_of(lane->qos, port->forced_traffic_class.value / CLASS_PER_DSCP));
+		return is_lossless(
+			lane->pfc_mask,
+			priority_of(lane->qos, port->forced_traffic_class.value / CLASS_PER_DSCP));
 	vd_for_each(job, &jobs) {
 		const char *text = vd_settings_get(job->settings, "NCCL_IB_TC");
 		int64_t class = 0;
@@ -270,8 +283,9 @@ static bool judge_classes(struct vd_verdict *v, const struct lane *lane, const s
 
 		struct vd_finding *finding = report(v, lane, text ? VD_OBSERVED : VD_SUSPECTED);
 
-		vd_cite(finding, "%sNCCL_IB_TC is %s, which %s maps to priority %" PRId64
-				 "; PFC by priority is %s",
+		vd_cite(finding,
+			"%sNCCL_IB_TC is %s, which %s maps to priority %" PRId64
+			"; PFC by priority is %s",
 			place, vd_or(text, "not set"), lane->nic, priority, pfc);
 		advise(finding, lane, text);
 	}
@@ -291,8 +305,8 @@ static bool judge_netdev(struct vd_verdict *v, const struct vd_netdev *netdev,
 		struct vd_finding *finding = report(v, &lane, VD_OBSERVED);
 		vd_autofree char *place = vd_net_place(v, netdev->qos.source);
 
-		vd_cite(finding, "%s%s has PFC off on all priorities, and trusts %s", place, lane.nic,
-			vd_or(netdev->qos.trust, "what is not known"));
+		vd_cite(finding, "%s%s has PFC off on all priorities, and trusts %s", place,
+			lane.nic, vd_or(netdev->qos.trust, "what is not known"));
 		advise(finding, &lane, NULL);
 		return true;
 	}
@@ -313,8 +327,9 @@ bool vd_check_qos_settings(const struct vd_machine *m, struct vd_verdict *v)
 	if (!m->ports)
 		return false;
 	vd_for_each(netdev, &m->ports->netdevs) {
-		const struct vd_port *port =
-			netdev->qos.pfc_mask.known ? vd_ports_find_netdev(m->ports, netdev->name) : NULL;
+		const struct vd_port *port = netdev->qos.pfc_mask.known ?
+						     vd_ports_find_netdev(m->ports, netdev->name) :
+						     NULL;
 		bool is_rail = !port;
 
 		vd_for_each(rail, &rails)
@@ -325,7 +340,8 @@ bool vd_check_qos_settings(const struct vd_machine *m, struct vd_verdict *v)
 	if (judged || (rails.count && rails.at[0].port->link_layer == VD_LINK_INFINIBAND))
 		return true;
 	if (vd_machine_role(m) == VD_ROLE_GUEST)
-		return vd_no_evidence(v, "only the host sees a VF's QoS settings; run 'vmdiag capture' "
-					 "or 'mlnx_qos -i IF' there");
+		return vd_no_evidence(
+			v, "only the host sees a VF's QoS settings; run 'vmdiag capture' "
+			   "or 'mlnx_qos -i IF' there");
 	return vd_no_evidence(v, "no QoS settings were read; add the output of 'mlnx_qos -i IF'");
 }

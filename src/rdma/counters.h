@@ -19,6 +19,8 @@
 /* The steps of two snapshots whose order the user gave. */
 #define VD_STEP_BEFORE "before"
 #define VD_STEP_AFTER "after"
+/* The one step of `vmdiag counters`. */
+#define VD_COUNTERS_STEP "counters"
 
 struct vd_counter {
 	/* After its source: "ethtool/", "hw_counters/", "counters/" or the netdev's "statistics/".
@@ -63,6 +65,8 @@ struct vd_counter_facts *vd_counters_collect(const char *root, struct vd_error *
 void vd_series_start(struct vd_series *series, const char *root, const char *step);
 /* Takes another. A long series drops every other sample, and keeps each gauge's peak. */
 void vd_series_sample(struct vd_series *series, const char *root);
+/* Drops all samples but the newest, for a caller that looks only at the latest interval. */
+void vd_series_keep_last(struct vd_series *series);
 
 /* Samples in a thread of its own, often enough to catch the gauges under load. Never NULL. */
 struct vd_recorder *vd_recorder_start(const char *root, const char *step);

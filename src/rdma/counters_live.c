@@ -182,13 +182,26 @@ static void halve(struct vd_series *series)
 
 void vd_series_sample(struct vd_series *series, const char *root)
 {
+	if (series->times_s.count > MAX_SAMPLES)
+		halve(series);
+
 	double time_s = series->times_s.count ? vd_now_s() - series->start_monotonic_s.value : 0;
 
 	vd_for_each(nic, &series->nics)
 		sample_nic(nic, root, series->times_s.count);
 	*vd_push(&series->times_s) = round(time_s * 1e4) / 1e4;
-	if (series->times_s.count > MAX_SAMPLES)
-		halve(series);
+}
+
+void vd_series_keep_last(struct vd_series *series)
+{
+	series->times_s.at[0] = series->times_s.at[series->times_s.count - 1];
+	series->times_s.count = 1;
+	vd_for_each(nic, &series->nics) {
+		vd_for_each(counter, &nic->counters) {
+			counter->values.at[0] = vd_counter_at(counter, SIZE_MAX);
+			counter->values.count = 1;
+		}
+	}
 }
 
 static void add_nic(struct vd_series *series, const char *name, const char *netdev)
@@ -213,6 +226,10 @@ void vd_series_start(struct vd_series *series, const char *root, const char *ste
 		/* A bond has no port counters. Each of its members has, and gets a row. */
 		vd_for_each(member, &netdev->bond_members)
 			add_nic(series, *member, *member);
+	}
+	vd_for_each(netdev, &ports->netdevs) {
+		if (!vd_ports_find_netdev(ports, netdev->name))
+			add_nic(series, netdev->name, netdev->name);
 	}
 	series->step = vd_copy(step);
 	series->boot = boot ? vd_copy_n(boot, BOOT_TAG_BYTES) : NULL;

@@ -468,7 +468,8 @@ static void read_json(struct reader *r, const char *json)
 			   rough_gbps > sqrt(average * as_mib_gbps) ? average : as_mib_gbps);
 }
 
-int vd_perftest_read(const struct vd_text *text, struct vd_perftest_output *output, struct vd_error *err)
+int vd_perftest_read(const struct vd_text *text, struct vd_perftest_output *output,
+		     struct vd_error *err)
 {
 	struct reader r = { text, output, vd_lines_of(text) };
 	const char *json =

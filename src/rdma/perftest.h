@@ -11,6 +11,7 @@ struct vd_perftest_output {
 };
 
 bool vd_perftest_recognise(const struct vd_text *text);
-int vd_perftest_read(const struct vd_text *text, struct vd_perftest_output *output, struct vd_error *err);
+int vd_perftest_read(const struct vd_text *text, struct vd_perftest_output *output,
+		     struct vd_error *err);
 
 #endif

@@ -167,6 +167,24 @@ static char *device_folder(const char *root, const char *device)
 	return vd_format("%s/sys/class/infiniband/%s", root, device);
 }
 
+/* A host needs no RDMA device of its own to lend out VFs. */
+static void list_lenders(struct vd_port_facts *ports, const char *root)
+{
+	vd_autostrings struct vd_strings names = { 0 };
+
+	vd_folder_list(&names, "%s/sys/class/net", root);
+	vd_for_each(name, &names) {
+		if (vd_attr_int("%s/sys/class/net/%s/device/sriov_numvfs", root, *name).value <= 0)
+			continue;
+
+		vd_autofree char *role = vd_attr("%s/sys/class/net/%s/phys_port_name", root, *name);
+
+		/* A representor, such as pf0vf1, hangs on the same device. */
+		if (!vd_has(role, "pf"))
+			list_netdev(ports, root, *name);
+	}
+}
+
 struct vd_port_facts *vd_ports_list(const char *root)
 {
 	vd_autostrings struct vd_strings devices = { 0 };
@@ -194,6 +212,7 @@ struct vd_port_facts *vd_ports_list(const char *root)
 				list_netdev(ports, root, port->netdev);
 		}
 	}
+	list_lenders(ports, root);
 	return ports;
 }
 

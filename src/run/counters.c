@@ -1,0 +1,149 @@
+/* Counters on this machine. No worker stands in between, so a command keeps the terminal. */
+#include "run/counters.h"
+
+#include "base/clock.h"
+#include "run/collect.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define SIGNAL_STATUS_BASE 128
+
+int vd_command_start(const struct vd_strings *command, int out_fd, int error_fd,
+		     struct vd_error *err)
+{
+	vd_autofree char **argv = vd_alloc(command->count + 1, sizeof(*argv));
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	sigset_t none, pipe;
+	pid_t pid;
+
+	memcpy(argv, command->at, command->count * sizeof(*argv));
+	sigemptyset(&none);
+	sigemptyset(&pipe);
+	sigaddset(&pipe, SIGPIPE);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setsigdefault(&attributes, &pipe);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, out_fd, STDOUT_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, error_fd, STDERR_FILENO);
+	errno = posix_spawnp(&pid, argv[0], &actions, &attributes, argv, environ);
+
+	int result = errno ? vd_fail(err, VD_ERR_USAGE, "cannot run %s: %m", argv[0]) : pid;
+
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	return result;
+}
+
+int vd_command_status(int wait_status)
+{
+	return WIFSIGNALED(wait_status) ? SIGNAL_STATUS_BASE + WTERMSIG(wait_status) :
+					  WEXITSTATUS(wait_status);
+}
+
+/* The terminal sends Ctrl-C to the command as well. A signal sent to vmdiag alone is passed on. */
+static int wait_for(pid_t pid, const sigset_t *signals)
+{
+	int status = 0;
+
+	while (waitpid(pid, &status, WNOHANG) == 0) {
+		siginfo_t info;
+
+		if (sigwaitinfo(signals, &info) > 0 && info.si_signo != SIGCHLD &&
+		    info.si_code != SI_KERNEL)
+			kill(pid, info.si_signo);
+	}
+	return vd_command_status(status);
+}
+
+static int around_command(const struct vd_counters_plan *plan, struct vd_counter_facts *facts,
+			  struct vd_error *err)
+{
+	struct vd_recorder *recorder = vd_recorder_start(vd_collect_root(), VD_COUNTERS_STEP);
+	sigset_t signals, before;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGCHLD);
+	signal(SIGCHLD, SIG_DFL);
+	/* One that arrives as the command ends must not end vmdiag before its report. */
+	vd_interrupt_catch();
+	pthread_sigmask(SIG_BLOCK, &signals, &before);
+
+	int pid = vd_command_start(plan->command,
+				   plan->output_to_stderr ? STDERR_FILENO : STDOUT_FILENO,
+				   STDERR_FILENO, err);
+	int status = pid < 0 ? -1 : wait_for(pid, &signals);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	vd_recorder_stop(recorder, facts);
+	return status;
+}
+
+static void show_interval(const struct vd_counters_plan *plan, const struct vd_series *series)
+{
+	vd_autogrowths struct vd_growths rows = { 0 };
+	size_t last = series->times_s.count - 1;
+
+	vd_for_each(nic, &series->nics)
+		vd_series_growth(series, nic, last - 1, last, vd_push(&rows));
+	plan->show_interval(series->times_s.at[last], &rows, plan->data);
+}
+
+/* What is shown has a series of its own: the saved one thins out as it grows. */
+static void for_a_time(const struct vd_counters_plan *plan, struct vd_counter_facts *facts)
+{
+	const char *root = vd_collect_root();
+	vd_auto(vd_series) struct vd_series *shown = vd_new(struct vd_series);
+
+	vd_interrupt_catch();
+
+	struct vd_recorder *recorder = vd_recorder_start(root, VD_COUNTERS_STEP);
+
+	if (plan->show_interval)
+		vd_series_start(shown, root, NULL);
+
+	double start_s = vd_now_s(), time_s = 0;
+
+	while (!vd_interrupted() && (!plan->seconds || time_s < plan->seconds)) {
+		time_s += plan->interval_s;
+		if (plan->seconds)
+			time_s = VD_MIN(time_s, plan->seconds);
+		vd_sleep_s(start_s + time_s - vd_now_s());
+		if (!plan->show_interval || vd_interrupted())
+			continue;
+		vd_series_sample(shown, root);
+		show_interval(plan, shown);
+		vd_series_keep_last(shown);
+	}
+	vd_recorder_stop(recorder, facts);
+}
+
+int vd_counters_here(const struct vd_counters_plan *plan, struct vd_evidence *evidence,
+		     struct vd_error *err)
+{
+	struct vd_machine *machine = vd_collect_here(evidence, VD_COLLECT_NODE | VD_COLLECT_PORTS);
+	bool has_nics = machine->ports->ports.count || machine->ports->netdevs.count;
+
+	if (!has_nics)
+		vd_evidence_skip(
+			evidence, VD_COUNTERS_STEP, true,
+			"this machine has no RDMA device in /sys/class/infiniband; load the "
+			"NIC's RDMA driver, such as mlx5_ib, or give saved counters with "
+			"--before and --after");
+	if (plan->command->count)
+		return around_command(plan, vd_ensure(machine->counters), err);
+	if (!has_nics)
+		return 0;
+	if (!plan->seconds)
+		vd_notice(plan->progress, "Reading counters until Ctrl-C.");
+	for_a_time(plan, vd_ensure(machine->counters));
+	return 0;
+}
