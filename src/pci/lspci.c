@@ -117,6 +117,24 @@ static const char *row_of(const char *line, size_t *offset)
 		       NULL;
 }
 
+bool vd_lspci_is_all(const struct vd_text *text)
+{
+	for (const char *line = text->bytes, *end; *line; line = end + (*end == '\n')) {
+		size_t offset;
+
+		end = strchrnul(line, '\n');
+		if (line > text->bytes && (line == end || *line == '\t' || row_of(line, &offset)))
+			continue;
+
+		vd_autofree char *head =
+			vd_copy_n(line, VD_MIN((size_t)(end - line), MOST_HEADING_CHARS));
+
+		if (!vd_lspci_heading(head, NULL))
+			return false;
+	}
+	return *text->bytes;
+}
+
 static bool read_row(const char *text, uint8_t *bytes)
 {
 	for (int i = 0; i < ROW_BYTES; i++, text += 2) {

@@ -12,7 +12,7 @@ static int read_lspci(const struct vd_text *text, struct vd_reading *reading, st
 		free(reading->input->note);
 		reading->input->note = vd_format("it breaks off at %s", facts->cut_short);
 	}
-	return vd_mlxconfig_recognise(text) ? vd_mlxconfig_read(text, facts, err) : 0;
+	return 0;
 }
 
 static int read_mlxconfig(const struct vd_text *text, struct vd_reading *reading,
