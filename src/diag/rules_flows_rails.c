@@ -7,7 +7,7 @@
 #include "base/units.h"
 
 /* Software NICs that fight for the CPU get uneven shares, though never as uneven as this. */
-#define CPU_BOUND_SLOW_SHARE 0.33
+#define CPU_BOUND_SLOW_SHARE 0.25
 #define CROSSING_SLOW_SHARE 0.80
 
 /* The best that one NIC did in one direction, with any partner, under one kind of load. */
@@ -15,7 +15,6 @@ struct standing {
 	char *siblings; /* equal for the NICs that it is held against */
 	const struct vd_rate *best;
 	bool sends;
-	bool asked; /* in a run that is neither a follow-up nor the fleet's to judge */
 	const struct vd_rate *median; /* of its siblings, if it is slow */
 };
 
@@ -47,7 +46,6 @@ static char *standing_key(const struct vd_rate *rate, bool sends)
 static void enter(struct standings *standings, const struct vd_rate *rate, bool sends)
 {
 	vd_autofree char *key = standing_key(rate, sends);
-	const struct vd_rdma_run *run = rate->row->run;
 	size_t at = standings->all.count;
 
 	if (!end_of(rate, sends)->nic || rate->row->management)
@@ -62,7 +60,6 @@ static void enter(struct standings *standings, const struct vd_rate *rate, bool 
 
 	if (rate->gbps > standing->best->gbps)
 		standing->best = rate;
-	standing->asked = standing->asked || (!run->follow_up && !run->search_round.known);
 }
 
 static int compare_standings(const void *a, const void *b)
@@ -97,7 +94,7 @@ static void judge_group(struct standing *const *group, size_t count)
 	}
 }
 
-/* Returns whether any NIC that was asked about had a sibling. */
+/* Returns whether any NIC had a sibling. */
 static bool judge(struct standings *standings)
 {
 	vd_autoarray VD_ARRAY(struct standing *) sorted = { 0 };
@@ -113,7 +110,7 @@ static bool judge(struct standings *standings)
 		if (next - first < 2)
 			continue;
 		judge_group(&sorted.at[first], next - first);
-		judged = judged || sorted.at[first]->asked;
+		judged = true;
 	}
 	return judged;
 }
@@ -183,8 +180,8 @@ static void report_slow_rails(struct vd_verdict *v, const struct standings *stan
 	vd_for_each(slow, &standings->all) {
 		const struct vd_flow_end *end = end_of(slow->best, slow->sends);
 
-		if (!slow->median || !slow->asked ||
-		    partner_is_cleared(standings, slow) != pinned || is_slow_only_together(v, slow))
+		if (!slow->median || partner_is_cleared(standings, slow) != pinned ||
+		    is_slow_only_together(v, slow))
 			continue;
 		if (!pinned && (mark(marks, end, "pinned", false) ||
 				mark(marks, end_of(slow->best, !slow->sends), "pinned", false)))
@@ -195,14 +192,25 @@ static void report_slow_rails(struct vd_verdict *v, const struct standings *stan
 	}
 }
 
+/* A search among many nodes has rules of its own, which know its pairings. */
+static bool was_searched(const struct vd_evidence *e)
+{
+	vd_for_each(run, &e->rdma_runs)
+		if (run->search_round.known)
+			return true;
+	return false;
+}
+
 static bool check_slow_rail(const struct vd_evidence *e, struct vd_verdict *v)
 {
 	vd_auto(vd_rates) struct vd_rates *rates = vd_rates_new(v->views->rdma);
 	vd_automap struct vd_map marks = { 0 };
 	struct standings standings = { 0 };
+	bool searched = was_searched(e);
 
-	(void)e;
 	vd_for_each(rate, &rates->all) {
+		if (rate->row->run->search_round.known || (searched && rate->row->run->follow_up))
+			continue;
 		enter(&standings, rate, true);
 		enter(&standings, rate, false);
 	}

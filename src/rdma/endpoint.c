@@ -302,6 +302,8 @@ static void note_rates(struct vd_endpoint *end)
 	struct vd_end_outcome *outcome = &end->outcome;
 	uint64_t places = pump->span_bytes / pump->stride_bytes;
 
+	for (unsigned i = 0; i < pump->lane_count; i++)
+		vd_meter_cross_edges(&pump->lanes[i].meter);
 	for (unsigned interval = 0; interval < pump->window.intervals; interval++) {
 		double messages = 0;
 
@@ -333,7 +335,7 @@ void vd_endpoint_conclude(struct vd_endpoint *end)
 	else if (pump->failed)
 		vd_fault_set(&end->outcome.fault, VD_FAULT_SETUP, "the NIC refused a request: %s",
 			     strerror(pump->post_errno));
-	else if (end->posts && !vd_pump_done(pump, now_ns))
+	else if (end->posts && vd_pump_stalled(pump))
 		vd_fault_set(&end->outcome.fault, VD_FAULT_STALLED,
 			     "no message completed in the last %.0f s",
 			     (double)(now_ns - pump->last_ns) / 1e9);

@@ -5,23 +5,24 @@
 void vd_meter_start(struct vd_meter *meter, const struct vd_window *window, uint64_t now_ns)
 {
 	*meter = (struct vd_meter){
-		.last_ns = now_ns,
+		.settled.ns = now_ns,
+		.last.ns = now_ns,
 		.next_edge_ns = window->start_ns,
 		.window = *window,
 	};
 }
 
-void vd_meter_cross_edges(struct vd_meter *meter, uint64_t now_ns, uint64_t count)
+void vd_meter_cross_edges(struct vd_meter *meter)
 {
-	double moved = (double)(count - meter->last_count);
-	double span_ns = (double)(now_ns - meter->last_ns);
+	struct vd_mark from = meter->settled, to = meter->last;
 
-	while (now_ns >= meter->next_edge_ns) {
+	while (to.ns >= meter->next_edge_ns) {
 		double share = 0;
 
-		if (meter->next_edge_ns > meter->last_ns)
-			share = (double)(meter->next_edge_ns - meter->last_ns) / span_ns;
-		meter->count_at_edge[meter->edges++] = (double)meter->last_count + moved * share;
+		if (meter->next_edge_ns > from.ns)
+			share = (double)(meter->next_edge_ns - from.ns) / (double)(to.ns - from.ns);
+		meter->count_at_edge[meter->edges++] =
+			(double)from.count + (double)(to.count - from.count) * share;
 		if (meter->edges > meter->window.intervals)
 			meter->next_edge_ns = UINT64_MAX;
 		else
@@ -31,7 +32,7 @@ void vd_meter_cross_edges(struct vd_meter *meter, uint64_t now_ns, uint64_t coun
 
 static double count_at(const struct vd_meter *meter, unsigned edge)
 {
-	return edge < meter->edges ? meter->count_at_edge[edge] : (double)meter->last_count;
+	return edge < meter->edges ? meter->count_at_edge[edge] : (double)meter->last.count;
 }
 
 double vd_meter_interval(const struct vd_meter *meter, unsigned interval)

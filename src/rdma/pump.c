@@ -15,8 +15,8 @@
 /* A slow link gets chains that take no longer than this, so that its intervals stay sharp. */
 #define MAX_CHAIN_NS 5000000.0
 
-/* A fast link drains in milliseconds. A throttled one could take a minute, and is cut short. */
-#define DRAIN_NS 100000000
+/* A fast link drains in milliseconds. A throttled one that would need longer is cut short. */
+#define DRAIN_NS 1e9
 
 static uint64_t work_id(const struct vd_pump *pump, const struct vd_lane *lane, unsigned count)
 {
@@ -226,15 +226,31 @@ bool vd_pump_step(struct vd_pump *pump)
 	return true;
 }
 
+static bool is_worth_waiting_for(const struct vd_pump *pump, const struct vd_lane *lane,
+				 uint64_t now_ns)
+{
+	/* The last interval needs one completion beyond its edge. */
+	if (now_ns < pump->stop_ns || lane->meter.last.ns < vd_window_end_ns(&pump->window))
+		return true;
+
+	double message_ns = (double)(now_ns - pump->begin_ns) / (double)lane->completed;
+
+	return (double)(now_ns - pump->stop_ns) + lane->in_flight * message_ns < DRAIN_NS ||
+	       now_ns < lane->meter.burst_ends_ns;
+}
+
+bool vd_pump_stalled(const struct vd_pump *pump)
+{
+	for (unsigned i = 0; i < pump->lane_count; i++)
+		if (pump->lanes[i].meter.last.ns < vd_window_end_ns(&pump->window))
+			return true;
+	return false;
+}
+
 bool vd_pump_done(const struct vd_pump *pump, uint64_t now_ns)
 {
-	for (unsigned i = 0; i < pump->lane_count; i++) {
-		const struct vd_lane *lane = &pump->lanes[i];
-		/* The last interval needs one completion beyond its edge. */
-		bool measured = lane->meter.last_ns >= vd_window_end_ns(&pump->window);
-
-		if (lane->in_flight && !(measured && now_ns > pump->stop_ns + DRAIN_NS))
+	for (unsigned i = 0; i < pump->lane_count; i++)
+		if (pump->lanes[i].in_flight && is_worth_waiting_for(pump, &pump->lanes[i], now_ns))
 			return pump->failed;
-	}
 	return true;
 }

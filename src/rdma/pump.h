@@ -72,5 +72,7 @@ bool vd_pump_step(struct vd_pump *pump);
 
 /* Whether a sending pump has failed, has drained, or need not be waited for any longer. */
 bool vd_pump_done(const struct vd_pump *pump, uint64_t now_ns);
+/* Whether a lane has completed nothing since the end of the window. */
+bool vd_pump_stalled(const struct vd_pump *pump);
 
 #endif

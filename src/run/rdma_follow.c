@@ -1,5 +1,6 @@
 #include "run/rdma_follow.h"
 
+#include "base/stats.h"
 #include "diag/result.h"
 
 #include <math.h>
@@ -7,6 +8,8 @@
 #define FOLLOW_UP_SECONDS 2.0
 /* For the one look that even a healthy run takes where its ceiling is not known. */
 #define GLANCE_SECONDS 1.0
+/* Software NICs that fight for the CPU are uneven anyway, but seldom as uneven as this. */
+#define LAGGARD_SHARE 0.5
 
 struct inquest {
 	struct vd_rdma_session *session;
@@ -20,6 +23,7 @@ struct inquest {
 	size_t pairs_of_nics;
 	bool uneven;
 	bool cpu_bound;
+	bool has_laggard;
 };
 
 static size_t node_named(const struct vd_cluster *cluster, const char *name)
@@ -37,7 +41,7 @@ static void survey(struct inquest *q, const struct vd_cluster *cluster, size_t f
 	vd_auto(vd_result) struct vd_result *result = vd_diagnose(q->evidence, 0);
 	const struct vd_rdma_run *run = &q->evidence->rdma_runs.at[first_run];
 	const struct vd_flow_row *slowest = NULL;
-	double fastest_gbps = 0;
+	vd_autoarray struct vd_reals gbps = { 0 };
 
 	q->pairs_of_nics = run->flows.count / (vd_is_true(run->both_directions) ? 2 : 1);
 	q->cpu_bound = vd_run_is_cpu_bound(run);
@@ -45,7 +49,7 @@ static void survey(struct inquest *q, const struct vd_cluster *cluster, size_t f
 	vd_for_each(row, &result->views.rdma->flows) {
 		if (row->run != run)
 			continue;
-		fastest_gbps = fmax(fastest_gbps, row->gbps.value);
+		*vd_push(&gbps) = row->gbps.value;
 		if (vd_flow_at_ceiling(row))
 			continue;
 		vd_strings_add_once(&q->low_nics, row->from_nic);
@@ -54,7 +58,9 @@ static void survey(struct inquest *q, const struct vd_cluster *cluster, size_t f
 	}
 	if (!slowest)
 		return;
-	q->uneven = slowest->gbps.value < (1 - VD_FLOW_FALL_SHARE) * fastest_gbps;
+	q->uneven = slowest->gbps.value <
+		    (1 - VD_FLOW_FALL_SHARE) * vd_quantile(gbps.at, gbps.count, 1);
+	q->has_laggard = slowest->gbps.value < LAGGARD_SHARE * vd_median(gbps.at, gbps.count);
 	vd_strings_add(&q->slowest_nic, slowest->from_nic);
 	q->slowest_nodes = (struct vd_node_pair){ node_named(cluster, slowest->from_node),
 						  node_named(cluster, slowest->to_node) };
@@ -83,7 +89,8 @@ static int try_alone(struct inquest *q)
 {
 	struct vd_rdma_round alone = q->round;
 
-	if (!q->low_nics.count || q->pairs_of_nics < 2 || q->round.one_at_a_time || q->cpu_bound)
+	if (!q->low_nics.count || q->pairs_of_nics < 2 || q->round.one_at_a_time ||
+	    (q->cpu_bound && !q->has_laggard))
 		return 0;
 	alone.one_at_a_time = true;
 	if (!q->uneven) {
@@ -108,6 +115,7 @@ static int try_other_partners(struct inquest *q)
 	struct vd_rdma_round shifted = q->round;
 
 	shifted.rail_shift = 1;
+	shifted.one_at_a_time = shifted.one_at_a_time || (q->cpu_bound && q->has_laggard);
 	if (q->pairs_of_nics < 2 ||
 	    (found(q, VD_SLOW_RAIL) != VD_SUSPECTED && !found(q, VD_NODE_UNREACHABLE) &&
 	     found(q, VD_MTU_MISMATCH) != VD_MEASURED))

@@ -10,6 +10,11 @@
 /* As in perftest, so that figures compare. */
 #define DEFAULT_SIZE_BYTES (64 * VD_KIB)
 #define DEFAULT_DEPTH 128
+/*
+ * A software NIC has a short round trip and is often throttled. More in flight only fills the
+ * shaper's queue, which delays the other direction's acknowledgements and blurs its rate.
+ */
+#define SOFTWARE_FLIGHT_BYTES (128 * VD_KIB)
 #define LATENCY_SIZE_BYTES 8
 /* Small enough for translation caches, which --like-nccl and --working-set then strain. */
 #define DEFAULT_WORKING_SET_BYTES (256 * VD_KIB)
@@ -71,6 +76,13 @@ static unsigned default_qps(const struct vd_offer *model)
 	return (unsigned)fmin(qps, VD_MAX_QPS);
 }
 
+static unsigned default_depth(const struct vd_offer *model, uint64_t size_bytes)
+{
+	if (!model->nics.count || !model->nics.at[0].software)
+		return DEFAULT_DEPTH;
+	return (unsigned)VD_MIN(DEFAULT_DEPTH, VD_MAX(2, SOFTWARE_FLIGHT_BYTES / size_bytes));
+}
+
 static void complete_load(struct vd_rdma_load *load, const struct vd_offer *model)
 {
 	if (load->latency) {
@@ -83,7 +95,6 @@ static void complete_load(struct vd_rdma_load *load, const struct vd_offer *mode
 				 .operation = VD_OP_WRITE,
 				 .size_bytes = DEFAULT_SIZE_BYTES,
 				 .qps = default_qps(model),
-				 .depth = DEFAULT_DEPTH,
 				 .working_set_bytes = DEFAULT_WORKING_SET_BYTES,
 				 .seconds = DEFAULT_SECONDS,
 				 .source_memory = VD_MEMORY_HOST,
@@ -94,6 +105,8 @@ static void complete_load(struct vd_rdma_load *load, const struct vd_offer *mode
 					 vd_offer_setting(model, "NCCL_IB_SL", MOST_SERVICE_LEVEL),
 				 .ack_timeout = vd_int(DEFAULT_ACK_TIMEOUT),
 			 });
+	if (!load->depth)
+		load->depth = default_depth(model, load->size_bytes);
 	load->working_set_bytes = VD_MAX(load->working_set_bytes, load->size_bytes);
 }
 
