@@ -25,7 +25,9 @@ libraries = loaded + [
 ]
 
 subdir('src')
-vmdiag = executable('vmdiag', 'src/cli/main.c', dependencies: core, install: true)
+# Linked whole, so that two functions of one name are an error and not a silent choice.
+vmdiag = executable('vmdiag', 'src/cli/main.c', link_whole: core_library,
+  include_directories: includes, dependencies: libraries, install: true)
 subdir('packaging')
 subdir('tests')
 subdir('bench')

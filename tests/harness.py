@@ -8,6 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -16,6 +17,13 @@ VMDIAG = BUILD / "vmdiag"
 DOUBLES = BUILD / "tests" / "doubles"
 FIXTURES = ROOT / "tests" / "fixtures"
 RUN_GUEST = ROOT / "tests" / "lab" / "run-guest"
+
+
+@functools.cache
+def schema():
+    """Every result that a test looks at is held against it."""
+    text = (BUILD / "packaging" / "result.schema.json").read_text()
+    return jsonschema.Draft202012Validator(json.loads(text))
 
 
 @dataclass
@@ -29,7 +37,10 @@ class Run:
     @functools.cached_property
     def result(self):
         assert self.out.startswith("{"), f"no result: {self.out}{self.err}"
-        return json.loads(self.out)
+        result = json.loads(self.out)
+        if "findings" in result:
+            schema().validate(result)
+        return result
 
     @property
     def alarms(self):

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include "reports/counters.h"
 #include "reports/fleet.h"
 #include "reports/pci.h"
 #include "reports/rdma.h"
@@ -27,6 +28,7 @@ static void report(struct vd_term *term, const struct vd_result *result)
 		return;
 	vd_report_pci(term, result);
 	vd_report_rdma(term, result);
+	vd_report_counters_moved(term, result);
 	vd_report_sweep(term, result);
 }
 

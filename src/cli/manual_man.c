@@ -105,6 +105,8 @@ void vd_manual_man(FILE *out)
 	fputs(".SH ENVIRONMENT\n", out);
 	put_entry(out, "NCCL_*", "Apply to predictions and measurements as they would to a job.");
 	put_entry(out, "CUDA_HOME, NCCL_HOME", "Searched for the CUDA runtime and NCCL.");
+	put_entry(out, "VMDIAG_LIBRARY_PATH",
+		  "Folders that are searched first for the libraries loaded at run time.");
 	put_entry(out, "NO_COLOR", "Turns colour off.");
 	put_entry(out, "VMDIAG_ROOT",
 		  "A folder with a copy of a machine's /sys and /proc, to read instead.");

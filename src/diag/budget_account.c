@@ -31,7 +31,10 @@ static bool was_on_gpu(const struct vd_budget_step *step)
 static bool accounts_for(const struct vd_finding *finding, const struct vd_budget *budget,
 			 const struct vd_budget_step *step)
 {
-	if (finding->severity == VD_NOTE || finding->certainty == VD_SUSPECTED)
+	/* Of a slow rail, only the end that is at fault can be in doubt. */
+	bool in_doubt = finding->certainty == VD_SUSPECTED && finding->cause != VD_SLOW_RAIL;
+
+	if (finding->severity == VD_NOTE || in_doubt)
 		return false;
 	if (!was_on_gpu(step) && vd_cause_needs_gpu_memory(finding->cause))
 		return false;

@@ -32,6 +32,8 @@ static const struct {
 	{ { VD_PATH_COLLISION, VD_SAME_SUBNET }, { VD_NETWORK_PAUSING_NIC, VD_SHARED_UPLINK } },
 	{ { VD_PORT_DOWN, VD_PORT_SLOW, VD_VF_RATE_LIMIT, VD_GID_WRONG, VD_CROSS_RAIL },
 	  { VD_SLOW_RAIL } },
+	/* The GPU beside a dead port is left with the far ones. */
+	{ { VD_PORT_DOWN }, { VD_NIC_FAR_FROM_GPU } },
 	{ { VD_PORT_DOWN, VD_GID_WRONG }, { VD_SOCKET_FALLBACK } },
 	/* What stops all large packets also makes them count as lost, and the peer look dead. */
 	{ { VD_PORT_DOWN, VD_GID_WRONG, VD_CROSS_RAIL, VD_MTU_MISMATCH },

@@ -42,6 +42,13 @@ static void report_no_alarm(struct vd_term *term, const struct vd_result *result
 {
 	size_t passed = result->passed.count, open = unchecked_id_count(result);
 
+	vd_for_each(skipped, &result->evidence->skipped) {
+		if (skipped->asked) {
+			vd_term_heading(term,
+					"Verdict: none, since a measurement could not be made");
+			return;
+		}
+	}
 	if (!passed) {
 		vd_term_heading(term, "Verdict: none, since nothing could be checked in full");
 		return;

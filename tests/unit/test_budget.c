@@ -1,0 +1,187 @@
+#include "support/check.h"
+
+#include "run/check.h"
+#include "support/ladder_model.h"
+
+#define SIMULATED_RUNS 300
+#define NOISE 0.03
+
+#define DIAGNOSE(model)                                                                    \
+	vd_auto(vd_evidence) struct vd_evidence *evidence =                                \
+		ladder_measure(&(model), 0, &(struct vd_rng){ 1 });                        \
+	vd_auto(vd_result) struct vd_result *result = vd_diagnose(evidence, VD_RULES_ALL); \
+	const struct vd_budget *budget = result->views.budget->budget;                     \
+	require(budget)
+
+static const struct vd_budget_step *step_of(const struct vd_budget *budget, enum vd_step rung)
+{
+	vd_for_each(step, &budget->steps) {
+		if (step->rung == rung)
+			return step;
+	}
+	require(!"the budget has that step");
+}
+
+static size_t alarms(const struct vd_result *result)
+{
+	return vd_result_count(result, VD_ERROR) + vd_result_count(result, VD_WARNING);
+}
+
+TEST(a_healthy_ladder_loses_nothing)
+{
+	struct ladder_model model = ladder_healthy();
+
+	DIAGNOSE(model);
+	assert_near(budget->ceiling_gbytes_s.value, MODEL_CEILING_GBYTES_S, 0.01);
+	assert_near(budget->measured_gbytes_s.value, 96.08, 0.01);
+	assert_int_equal(alarms(result), 0);
+	assert_passed(result, VD_UNEXPLAINED_LOSS);
+}
+
+TEST(two_faults_each_get_their_own_fall_and_the_falls_add_up)
+{
+	struct ladder_model model = ladder_healthy();
+
+	ladder_inject(&model, VD_ACS_REDIRECT_ON, 0, 0.6);
+	ladder_inject(&model, VD_NCCL_SETTING_HARMFUL, 0, 0.4);
+	DIAGNOSE(model);
+	assert_string_equal(result->findings.at->id, "acs-redirect-on");
+	assert_near(result->findings.at->loss_gbytes_s.value, 0.4 * MODEL_CEILING_GBYTES_S, 0.01);
+	assert_string_equal(step_of(budget, VD_STEP_NCCL)->finding, "nccl-setting-harmful");
+	assert_near(budget->lost_gbytes_s + budget->measured_gbytes_s.value, MODEL_CEILING_GBYTES_S,
+		    0.01);
+	assert_passed(result, VD_UNEXPLAINED_LOSS);
+}
+
+TEST(a_slow_port_costs_at_the_ceiling_and_again_in_the_ring)
+{
+	struct ladder_model model = ladder_healthy();
+
+	ladder_inject(&model, VD_PORT_SLOW, 2, 0);
+	DIAGNOSE(model);
+	assert_near(budget->ceiling_gbytes_s.value, 0.875 * MODEL_CEILING_GBYTES_S, 0.01);
+	assert_near(assert_found(result, VD_PORT_SLOW)->loss_gbytes_s.value,
+		    0.51 * MODEL_CEILING_GBYTES_S, 0.01);
+}
+
+TEST(a_fall_that_no_finding_covers_is_unexplained_and_names_the_next_command)
+{
+	struct ladder_model model = ladder_healthy();
+
+	ladder_slow(&model, STEPS_FROM(NCCL), -1, 0.7);
+	DIAGNOSE(model);
+
+	const struct vd_finding *finding = assert_found(result, VD_UNEXPLAINED_LOSS);
+
+	assert_near(finding->loss_gbytes_s.value, (1 - 0.7 * 0.98) * MODEL_CEILING_GBYTES_S, 0.01);
+	assert_has(finding->fix.at->command, "nccl-sweep");
+}
+
+TEST(a_symptom_explains_nothing_and_a_guest_is_sent_to_its_host)
+{
+	struct ladder_model model = ladder_healthy();
+
+	vd_for_each(machine, &model.evidence->machines)
+		machine->stated_role = VD_ROLE_GUEST;
+	ladder_inject(&model, VD_GPU_MEMORY_SLOW, 0, 0.6);
+	DIAGNOSE(model);
+	assert_string_equal(result->findings.at->id, "gpu-memory-slow");
+	assert_has(assert_found(result, VD_UNEXPLAINED_LOSS)->fix.at->command, "vmdiag capture");
+}
+
+TEST(a_loss_of_under_a_tenth_is_no_finding)
+{
+	struct ladder_model model = ladder_healthy();
+
+	ladder_slow(&model, STEPS_FROM(NCCL), -1, 0.93);
+	DIAGNOSE(model);
+	assert_passed(result, VD_UNEXPLAINED_LOSS);
+}
+
+TEST(a_limit_of_host_memory_alone_is_not_the_jobs_loss)
+{
+	struct ladder_model model = ladder_healthy();
+
+	ladder_slow(&model, 1U << VD_STEP_ALL_NICS_HOST, -1, 0.5);
+	DIAGNOSE(model);
+	assert_true(step_of(budget, VD_STEP_ALL_NICS_HOST)->bypassed);
+	assert_int_equal(alarms(result), 0);
+}
+
+TEST(without_a_real_port_rate_the_loss_is_not_checked)
+{
+	struct ladder_model model = ladder_healthy();
+
+	vd_for_each(machine, &model.evidence->machines)
+		machine->ports->ports.at->software = true;
+	DIAGNOSE(model);
+	assert_has(assert_not_checked(result, VD_UNEXPLAINED_LOSS), "--link-rate");
+}
+
+static bool ranks_a_true_cause_first(struct vd_rng *rng, size_t fault_count)
+{
+	enum vd_cause_id faults[] = { VD_PORT_DOWN,	     VD_PORT_SLOW,
+				      VD_PCIE_LINK_DEGRADED, VD_ACS_REDIRECT_ON,
+				      VD_READ_WINDOW_SMALL,  VD_NCCL_SETTING_HARMFUL,
+				      VD_SHARED_UPLINK,	     VD_GPU_MEMORY_SLOW,
+				      VD_SLOW_RAIL };
+	struct ladder_model model = ladder_healthy();
+	bool right = false;
+
+	vd_shuffle(rng, faults, VD_COUNT(faults), sizeof(*faults));
+	for (size_t i = 0; i < fault_count; i++)
+		ladder_inject(&model, faults[i], (int)vd_rng_below(rng, MODEL_RAILS),
+			      0.4 + 0.4 * vd_rng_uniform(rng));
+
+	vd_auto(vd_evidence) struct vd_evidence *evidence = ladder_measure(&model, NOISE, rng);
+	vd_auto(vd_result) struct vd_result *result = vd_diagnose(evidence, VD_RULES_ALL);
+
+	for (size_t i = 0; i < fault_count && alarms(result); i++)
+		right |= result->findings.at->cause == faults[i];
+	if (getenv("WHY") && !(fault_count ? right : !alarms(result)))
+		print_message("%s %s -> %s\n", fault_count ? vd_cause(faults[0])->id : "",
+			      fault_count > 1 ? vd_cause(faults[1])->id : "",
+			      alarms(result) ? result->findings.at->id : "none");
+	return fault_count ? right : !alarms(result);
+}
+
+TEST(simulated_ladders_rank_a_true_cause_first)
+{
+	struct vd_rng rng = { 156 };
+	size_t right = 0, quiet = 0;
+
+	for (size_t run = 0; run < SIMULATED_RUNS; run++)
+		right += ranks_a_true_cause_first(&rng, 1 + run % 2);
+	for (size_t run = 0; run < SIMULATED_RUNS / 3; run++)
+		quiet += ranks_a_true_cause_first(&rng, 0);
+	print_message("# a true cause first in %zu of %d; %zu of %d healthy ladders quiet\n", right,
+		      SIMULATED_RUNS, quiet, SIMULATED_RUNS / 3);
+	assert_true(100 * right >= 95 * SIMULATED_RUNS);
+	assert_true(100 * quiet >= 95 * SIMULATED_RUNS / 3);
+}
+
+TEST(the_plan_keeps_its_time_at_any_size)
+{
+	for (size_t nodes = 1; nodes <= 4096; nodes *= 4) {
+		for (size_t nics = 1; nics <= 16; nics++) {
+			struct vd_check_plan full =
+				vd_check_plan(&(struct vd_check_options){ 0 }, nodes, nics);
+			struct vd_check_plan quick = vd_check_plan(
+				&(struct vd_check_options){ .quick = true }, nodes, nics);
+
+			assert_true(vd_check_plan_total_s(&full) < 180);
+			assert_true(vd_check_plan_total_s(&quick) < 30);
+			assert_true(full.window_s[VD_STEP_ONE_NIC_HOST] >= 0.4);
+		}
+	}
+}
+
+RUN_TESTS(T(a_healthy_ladder_loses_nothing),
+	  T(two_faults_each_get_their_own_fall_and_the_falls_add_up),
+	  T(a_slow_port_costs_at_the_ceiling_and_again_in_the_ring),
+	  T(a_fall_that_no_finding_covers_is_unexplained_and_names_the_next_command),
+	  T(a_symptom_explains_nothing_and_a_guest_is_sent_to_its_host),
+	  T(a_loss_of_under_a_tenth_is_no_finding),
+	  T(a_limit_of_host_memory_alone_is_not_the_jobs_loss),
+	  T(without_a_real_port_rate_the_loss_is_not_checked),
+	  T(simulated_ladders_rank_a_true_cause_first), T(the_plan_keeps_its_time_at_any_size))
