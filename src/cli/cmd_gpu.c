@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include "reports/fleet.h"
 #include "reports/gpu.h"
 #include "run/capture.h"
 #include "run/gpu.h"
@@ -21,6 +22,12 @@ static const struct vd_option options[] = {
 	{ 0 },
 };
 
+static void report(struct vd_term *term, const struct vd_result *result)
+{
+	vd_report_fleet(term, result);
+	vd_report_gpu(term, result);
+}
+
 static int run(struct vd_call *call, void *values, struct vd_error *err)
 {
 	const struct gpu_args *args = values;
@@ -38,7 +45,7 @@ static int run(struct vd_call *call, void *values, struct vd_error *err)
 	    vd_gpu_measure(cluster, call->evidence, &plan, &call->progress, err))
 		vd_evidence_skip(call->evidence, "gpu", true, "%s", err->message);
 	vd_cluster_free(cluster);
-	return vd_finish(call, VD_RULES_GPU | VD_RULES_FLEET, vd_report_gpu, err);
+	return vd_finish(call, VD_RULES_GPU | VD_RULES_FLEET, report, err);
 }
 
 const struct vd_command vd_gpu_command = {
@@ -57,6 +64,6 @@ const struct vd_command vd_gpu_command = {
 		    "vmdiag gpu -N 16 -o gpus.json",
 	.options = options,
 	.args_bytes = sizeof(struct gpu_args),
-	.takes = VD_TAKES_LAUNCH,
+	.takes = VD_TAKES_LAUNCH | VD_TAKES_BASELINE,
 	.run = run,
 };

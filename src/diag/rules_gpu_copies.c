@@ -3,11 +3,11 @@
 
 #include "base/units.h"
 
+#include <math.h>
+
 /* Healthy pinned copies reach over 90% of what the link carries. */
 #define PCIE_WARNING_SHARE 0.7
 #define PCIE_ERROR_SHARE 0.3
-/* Memory on the far socket can cost up to half, and a guest cannot tell where its memory lies. */
-#define FAR_MEMORY_SHARE 0.5
 /* Copies reach 75 to 90% of the raw rate of NVLink or of the memory's bus. */
 #define RAW_RATE_SHARE 0.5
 /* Equal GPUs differ by a few percent. */
@@ -64,33 +64,57 @@ static void cite_rate(struct vd_finding *f, const char *what, struct vd_real rat
 		vd_cite(f, "%s", line.bytes);
 }
 
-static void judge_direction(const struct vd_gpu_ceiling *gpu, const char *direction,
-			    struct vd_real rate, struct vd_real siblings, struct vd_verdict *v)
+/* Where sysfs names no NUMA node, a real machine has only one. A guest cannot know. */
+static bool may_be_far(const struct vd_gpu_ceiling *gpu)
 {
-	double share = VD_MIN(share_of(rate, gpu->pcie_gbytes_s), share_of(rate, siblings));
-	bool may_be_far = !gpu->copy->memory_near.known && share >= FAR_MEMORY_SHARE;
-	vd_autofree char *what = vd_format("%s %s", direction, gpu->busid);
+	return !gpu->copy->memory_near.known && !(gpu->info && vd_is_false(gpu->info->virtualized));
+}
+
+static struct vd_finding *report_host_copies(const struct vd_gpu_ceiling *gpu, double share,
+					     struct vd_verdict *v)
+{
 	struct vd_finding *f;
 
-	if (share >= PCIE_WARNING_SHARE && share_of(rate, siblings) >= SIBLING_SHARE)
-		return;
-	if (share >= PCIE_WARNING_SHARE || may_be_far)
+	if (share >= PCIE_WARNING_SHARE)
+		return vd_found_as(v, VD_NOTE, VD_MEASURED, gpu->busid,
+				   "Copies between the host and a GPU are slower than its siblings'.");
+	if (share >= PCIE_ERROR_SHARE && may_be_far(gpu)) {
 		f = vd_found_as(v, VD_NOTE, VD_MEASURED, gpu->busid,
-				"Copies between host and GPU are somewhat slow. Host memory on "
-				"the far socket can explain this much.");
-	else
-		f = vd_found_as(
-			v, share < PCIE_ERROR_SHARE ? VD_ERROR : VD_WARNING, VD_MEASURED,
-			gpu->busid,
-			"Copies between pinned host memory and a GPU are far slower than its "
-			"link allows.");
-	cite_rate(f, what, rate, gpu->pcie_gbytes_s, siblings);
-	f->loss_share = vd_real(VD_MAX(f->loss_share.value, 1 - share));
+				"Copies between the host and a GPU are slow. A guest that is not told "
+				"its NUMA nodes cannot tell far or busy memory from a slow link.");
+		vd_fix(f, VD_AT_HOST,
+		       "Keep the VM's memory on the GPU's NUMA node, or show the guest its nodes. "
+		       "Then measure again.");
+		return f;
+	}
+	f = vd_found_as(v, share < PCIE_ERROR_SHARE ? VD_ERROR : VD_WARNING, VD_MEASURED, gpu->busid,
+			"Copies between pinned host memory and a GPU are far slower than its link allows.");
 	vd_fix(f, VD_AT_HOST,
-	       "Read the links from the GPU up to the CPU under load. Where one trained low, "
-	       "reseat "
+	       "Read the links from the GPU up to the CPU under load. Where one trained low, reseat "
 	       "the card or riser and check the slot's settings in the BIOS.",
 	       .command = "vmdiag pci");
+	return f;
+}
+
+static void judge_host_copies(const struct vd_gpu_ceiling *gpu, struct vd_verdict *v)
+{
+	struct vd_real to = gpu->copy->alone.to_gpu_gbytes_s;
+	struct vd_real from = gpu->copy->alone.from_gpu_gbytes_s;
+	double of_link = fmin(share_of(to, gpu->pcie_gbytes_s), share_of(from, gpu->pcie_gbytes_s));
+	double of_siblings = fmin(share_of(to, gpu->siblings.to_gpu_gbytes_s),
+				  share_of(from, gpu->siblings.from_gpu_gbytes_s));
+
+	if (of_link >= PCIE_WARNING_SHARE && of_siblings >= SIBLING_SHARE)
+		return;
+
+	double share = fmin(of_link, of_siblings);
+	struct vd_finding *f = report_host_copies(gpu, share, v);
+	vd_autofree char *inward = vd_format("to %s", gpu->busid);
+	vd_autofree char *outward = vd_format("from %s", gpu->busid);
+
+	cite_rate(f, inward, to, gpu->pcie_gbytes_s, gpu->siblings.to_gpu_gbytes_s);
+	cite_rate(f, outward, from, gpu->pcie_gbytes_s, gpu->siblings.from_gpu_gbytes_s);
+	f->loss_share = vd_real(fmax(f->loss_share.value, 1 - share));
 }
 
 static bool check_pcie_copies(const struct vd_machine *m, struct vd_verdict *v)
@@ -100,9 +124,7 @@ static bool check_pcie_copies(const struct vd_machine *m, struct vd_verdict *v)
 	if (!all)
 		return false;
 	vd_for_each(gpu, &all->gpus) {
-		const struct vd_gpu_host_rates *alone = &gpu->copy->alone;
-
-		if (!can_judge(gpu, alone->to_gpu_gbytes_s, v))
+		if (!can_judge(gpu, gpu->copy->alone.to_gpu_gbytes_s, v))
 			continue;
 		if (vd_is_false(gpu->copy->memory_near)) {
 			vd_not_checked(v, "host memory could not be placed near %s", gpu->busid);
@@ -111,10 +133,7 @@ static bool check_pcie_copies(const struct vd_machine *m, struct vd_verdict *v)
 		if (!gpu->pcie_gbytes_s.known && !gpu->siblings.to_gpu_gbytes_s.known)
 			vd_not_checked(v, "the link of %s is unknown, and it has no sibling",
 				       gpu->busid);
-		judge_direction(gpu, "to", alone->to_gpu_gbytes_s, gpu->siblings.to_gpu_gbytes_s,
-				v);
-		judge_direction(gpu, "from", alone->from_gpu_gbytes_s,
-				gpu->siblings.from_gpu_gbytes_s, v);
+		judge_host_copies(gpu, v);
 	}
 	return all->gpus.count > 0;
 }

@@ -157,6 +157,17 @@ static struct vd_gpu_nvlinks *start_status(struct vd_gpu_facts *facts, const cha
 	return &status->nvlinks;
 }
 
+/* A last GPU that lists fewer links than the first was cut off: a link that is down is listed. */
+static void doubt_cut_status(struct vd_gpu_facts *facts)
+{
+	const struct vd_gpu_nvlink_status *first = facts->nvlink_status.at;
+	struct vd_gpu_nvlink_status *last = &facts->nvlink_status.at[facts->nvlink_status.count - 1];
+	bool all_inactive = last->nvlinks.active.known && !last->nvlinks.total.known;
+
+	if (!all_inactive && last->nvlinks.total.value < first->nvlinks.total.value)
+		last->nvlinks.active = (struct vd_int){ 0 };
+}
+
 int vd_smi_nvlink_read(const struct vd_text *text, struct vd_gpu_facts *facts, struct vd_error *err)
 {
 	vd_autolines struct vd_lines lines = vd_lines_of(text);
@@ -182,5 +193,6 @@ int vd_smi_nvlink_read(const struct vd_text *text, struct vd_gpu_facts *facts, s
 	if (!facts->nvlink_status.count)
 		return vd_fail(err, VD_ERR_INPUT, "%s: no line such as \"GPU 0: NAME (UUID: ...)\"",
 			       text->name);
+	doubt_cut_status(facts);
 	return 0;
 }

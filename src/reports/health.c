@@ -1,6 +1,7 @@
 #include "reports/health.h"
 
 #include "base/units.h"
+#include "reports/fleet.h"
 
 #include <ctype.h>
 
@@ -98,6 +99,7 @@ void vd_report_health(struct vd_term *term, const struct vd_result *result)
 {
 	size_t nodes = result->evidence->machines.count, gpus = 0, ports = 0;
 
+	vd_report_fleet(term, result);
 	vd_for_each(machine, &result->evidence->machines) {
 		size_t own_gpus = machine->gpu ? machine->gpu->gpus.count : 0;
 		size_t own_ports = machine->ports ? machine->ports->ports.count : 0;
