@@ -76,21 +76,25 @@ static struct vd_finding *report_host_copies(const struct vd_gpu_ceiling *gpu, d
 	struct vd_finding *f;
 
 	if (share >= PCIE_WARNING_SHARE)
-		return vd_found_as(v, VD_NOTE, VD_MEASURED, gpu->busid,
-				   "Copies between the host and a GPU are slower than its siblings'.");
+		return vd_found_as(
+			v, VD_NOTE, VD_MEASURED, gpu->busid,
+			"Copies between the host and a GPU are slower than its siblings'.");
 	if (share >= PCIE_ERROR_SHARE && may_be_far(gpu)) {
-		f = vd_found_as(v, VD_NOTE, VD_MEASURED, gpu->busid,
-				"Copies between the host and a GPU are slow. A guest that is not told "
-				"its NUMA nodes cannot tell far or busy memory from a slow link.");
+		f = vd_found_as(
+			v, VD_NOTE, VD_MEASURED, gpu->busid,
+			"Copies between the host and a GPU are slow. A guest that is not told "
+			"its NUMA nodes cannot tell far or busy memory from a slow link.");
 		vd_fix(f, VD_AT_HOST,
 		       "Keep the VM's memory on the GPU's NUMA node, or show the guest its nodes. "
 		       "Then measure again.");
 		return f;
 	}
-	f = vd_found_as(v, share < PCIE_ERROR_SHARE ? VD_ERROR : VD_WARNING, VD_MEASURED, gpu->busid,
-			"Copies between pinned host memory and a GPU are far slower than its link allows.");
+	f = vd_found_as(
+		v, share < PCIE_ERROR_SHARE ? VD_ERROR : VD_WARNING, VD_MEASURED, gpu->busid,
+		"Copies between pinned host memory and a GPU are far slower than its link allows.");
 	vd_fix(f, VD_AT_HOST,
-	       "Read the links from the GPU up to the CPU under load. Where one trained low, reseat "
+	       "Read the links from the GPU up to the CPU under load. Where one trained low, "
+	       "reseat "
 	       "the card or riser and check the slot's settings in the BIOS.",
 	       .command = "vmdiag pci");
 	return f;

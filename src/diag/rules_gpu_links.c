@@ -31,11 +31,11 @@ static bool has_any(const char *text, const char *const *parts)
 static bool is_working(const struct vd_gpu_info *gpu)
 {
 	/* Under MIG the load is unknown. */
-	bool loaded = gpu->utilization_percent.known ? gpu->utilization_percent.value >= BUSY_PERCENT :
-		gpu->process_count.value > 0 && gpu->performance_state.known;
+	bool loaded = gpu->utilization_percent.known ?
+			      gpu->utilization_percent.value >= BUSY_PERCENT :
+			      gpu->process_count.value > 0 && gpu->performance_state.known;
 
-	return loaded &&
-	       gpu->performance_state.value <= SLOWEST_WORKING_STATE &&
+	return loaded && gpu->performance_state.value <= SLOWEST_WORKING_STATE &&
 	       !(gpu->clock_event_reasons.value & VD_GPU_CLOCK_IDLE);
 }
 
@@ -73,7 +73,8 @@ static bool judge_link(const struct vd_gpu_info *gpu, struct vd_verdict *v)
 
 	if (slow)
 		left /= (double)(1 << VD_MIN(newest - generation, 8));
-	vd_cite(f, "%s: Gen%lld x%lld of Gen%lld x%lld", gpu->busid, (long long)generation, (long long)width, (long long)newest, (long long)best);
+	vd_cite(f, "%s: Gen%lld x%lld of Gen%lld x%lld", gpu->busid, (long long)generation,
+		(long long)width, (long long)newest, (long long)best);
 	f->loss_share = vd_real(VD_MAX(f->loss_share.value, 1 - left));
 	vd_fix(f, VD_AT_HOST,
 	       "Reseat the card or its riser, and check the slot's speed and bifurcation in the "
@@ -310,7 +311,8 @@ static bool check_nvlinks(const struct vd_machine *m, struct vd_verdict *v)
 		list_linked(m->gpu, &list);
 	for (size_t i = 0; list.count && i < m->gpu->nvlink_status.count; i++) {
 		if (!m->gpu->nvlink_status.at[i].nvlinks.active.known)
-			vd_not_checked(v, "the links of %s are not all listed", m->gpu->nvlink_status.at[i].uuid);
+			vd_not_checked(v, "the links of %s are not all listed",
+				       m->gpu->nvlink_status.at[i].uuid);
 	}
 	vd_for_each(gpu, &list)
 		judge_nvlinks(&list, gpu, v);

@@ -161,7 +161,8 @@ static struct vd_gpu_nvlinks *start_status(struct vd_gpu_facts *facts, const cha
 static void doubt_cut_status(struct vd_gpu_facts *facts)
 {
 	const struct vd_gpu_nvlink_status *first = facts->nvlink_status.at;
-	struct vd_gpu_nvlink_status *last = &facts->nvlink_status.at[facts->nvlink_status.count - 1];
+	struct vd_gpu_nvlink_status *last =
+		&facts->nvlink_status.at[facts->nvlink_status.count - 1];
 	bool all_inactive = last->nvlinks.active.known && !last->nvlinks.total.known;
 
 	if (!all_inactive && last->nvlinks.total.value < first->nvlinks.total.value)

@@ -7,7 +7,7 @@
  *   VD_FAKE_UPLINK=60      shared by all GPUs that copy to or from the host at once
  *   VD_FAKE_PEER=370       between GPUs, the lower of the two; 0 for no peer access
  *   VD_FAKE_MEMORY=1500    within one GPU
- *   VD_FAKE_CORRUPT=0,1    copies to this GPU flip a bit
+ *   VD_FAKE_CORRUPT=0,1    copies to this GPU change a byte
  *   VD_FAKE_RUNTIME=13000, VD_FAKE_DRIVER=12040   versions
  */
 #include <pthread.h>
@@ -18,6 +18,7 @@
 #include "gpu/cuda_abi.h"
 
 #define HOST (-1)
+#define LARGE_BYTES (64 << 20)
 #define TOTAL_BYTES (80ULL << 30)
 /* The real allocator promises no more than this, which is less than a page. */
 #define ALIGNMENT 256
@@ -218,15 +219,30 @@ static double copy_gbytes_s(int to, int from)
 	return share < alone ? share : alone;
 }
 
+/* A timing loop makes one copy over and over, which would cost a test seconds. */
+static bool is_large_repeat(const void *to, const void *from, size_t size,
+			    struct CUstream_st *stream)
+{
+	if (!stream || size < LARGE_BYTES || !getenv("VD_FAKE_PCIE"))
+		return false;
+
+	bool repeat = stream->last_to == to && stream->last_from == from;
+
+	stream->last_to = to;
+	stream->last_from = from;
+	return repeat;
+}
+
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, struct CUstream_st *stream)
 {
 	int target = device_of(to);
 
 	(void)kind;
 	RETURN_IF_FAULT();
-	memmove(to, from, size);
+	if (!is_large_repeat(to, from, size, stream))
+		memmove(to, from, size);
 	if (target != HOST && size && fake_number("VD_FAKE_CORRUPT", target, 0) != 0)
-		((char *)to)[size / 2] ^= 1;
+		((char *)to)[size / 2] = (char)(((const char *)from)[size / 2] + 1);
 	if (stream && getenv("VD_FAKE_PCIE"))
 		stream->clock_s += (double)size / 1e9 / copy_gbytes_s(target, device_of(from));
 	return 0;

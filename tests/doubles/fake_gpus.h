@@ -4,6 +4,7 @@
  *   VD_FAKE_GPUS=4, or =0000:18:00.0,0000:29:00.0   how many GPUs, or their bus ids (default 2)
  *   VD_FAKE_FAIL=cudaMalloc:2                       this call returns this code
  *   VD_FAKE_HANG=nvmlInit_v2                        this call never returns
+ *   VD_FAKE_HANG_LOG=FILE                           each hang adds a line here
  *   VD_FAKE_CRASH=cudaSetDevice                     this call kills the process
  *
  * A setting that each GPU has is a list: VD_FAKE_ECC=0,3 is 0 for GPU 0 and 3 for all later ones.
@@ -24,6 +25,7 @@
 struct CUstream_st {
 	int device;
 	double clock_s;
+	const void *last_to, *last_from;
 };
 
 /* The list's item for this GPU; the last one stands for the rest. */
@@ -79,12 +81,25 @@ static inline bool fake_names_call(const char *variable, const char *call)
 	return value && strcspn(value, ":") == strlen(call) && !strncmp(value, call, strlen(call));
 }
 
+static inline void fake_hang(const char *call)
+{
+	const char *path = getenv("VD_FAKE_HANG_LOG");
+	FILE *log = path ? fopen(path, "ae") : NULL;
+
+	if (log) {
+		fprintf(log, "%s\n", call);
+		fclose(log);
+	}
+	for (;;)
+		pause();
+}
+
 static inline int fake_fault(const char *call)
 {
 	const char *fail = getenv("VD_FAKE_FAIL");
 
-	while (fake_names_call("VD_FAKE_HANG", call))
-		pause();
+	if (fake_names_call("VD_FAKE_HANG", call))
+		fake_hang(call);
 	if (fake_names_call("VD_FAKE_CRASH", call))
 		raise(SIGKILL);
 	if (fail && fake_names_call("VD_FAKE_FAIL", call) && strchr(fail, ':'))
