@@ -5,6 +5,7 @@
 /* Far above any machine; pairing is quadratic. */
 #define MOST_DEVICES 1024
 #define MOST_PAIRS 4096
+#define MOST_NIC_FUNCTIONS 8192
 /* In GT/s times lanes. Gen3 x8 carries 50 Gb/s, which is what management NICs are built for. */
 #define MODEST_LINK 64
 /* A card with this much less PCIe than the machine's best is there for something else. */
@@ -42,8 +43,7 @@ struct vd_bool vd_pci_nic_ats(const struct vd_pci_nic *nic)
 static void mark_too_many(struct vd_pci_survey *survey)
 {
 	if (!survey->partial)
-		survey->partial = vd_format("only %d GPUs, as many NICs and %d pairs are traced",
-					    MOST_DEVICES, MOST_PAIRS);
+		survey->partial = vd_copy("the input has more GPUs and NICs than vmdiag traces");
 }
 
 static bool is_among(const struct vd_pci_node *node, const struct vd_strings *chosen)
@@ -78,10 +78,14 @@ static void gather_functions(struct vd_pci_survey *survey, struct vd_pci_nic *ni
 		nic->passed_through |= vd_pci_is_passed_through(past->f);
 	}
 	for (const struct vd_pci_node *node = card; node < past; node++) {
-		if (counts_for(survey, nic, node)) {
-			*vd_push(&survey->nic_functions) = node;
-			nic->functions.count++;
+		if (!counts_for(survey, nic, node))
+			continue;
+		if (node != nic->node && survey->nic_functions.count >= MOST_NIC_FUNCTIONS) {
+			mark_too_many(survey);
+			continue;
 		}
+		*vd_push(&survey->nic_functions) = node;
+		nic->functions.count++;
 	}
 }
 

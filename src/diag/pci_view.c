@@ -118,6 +118,7 @@ static void note_platform(struct vd_pci_survey *survey)
 		survey->drivers_known |= f->driver != NULL;
 		survey->data_direct |= vd_pci_is_data_direct(f);
 		survey->nvidia_cpu |= vd_pci_is_nvidia_root_port(f);
+		survey->strict_cpu |= vd_pci_forbids_relaxed_ordering(f);
 		survey->nvswitch |= vd_pci_is_nvswitch(f);
 	}
 	if (facts->cut_short)

@@ -92,6 +92,7 @@ struct vd_pci_survey {
 	struct vd_pci_nodes nic_functions; /* the NICs' own lists point into this one */
 	VD_ARRAY(struct vd_pci_nic) nics;
 	bool drivers_known, data_direct, nvidia_cpu, nvswitch;
+	bool strict_cpu; /* Linux turns relaxed ordering off below its root ports */
 };
 
 struct vd_pci_view {

@@ -2,6 +2,9 @@
 #include "diag/pci_rules.h"
 #include "pci/identity.h"
 
+/* Far above any machine; listing ports is quadratic. */
+#define MOST_PORTS 4096
+
 #define IDLE " Run it while the machine is idle."
 #define ASK_FOR_ROLE                                                                        \
 	"the machine's role is unknown, and an idle hypervisor looks like bare metal; run " \
@@ -320,6 +323,10 @@ static bool add_guests_ports(struct vd_pci_nodes *ports, const struct vd_pci_sur
 	vd_for_each(node, &survey->tree->nodes) {
 		if (!vd_pci_is_passed_through(node->f) || (any && node->parent == last_parent))
 			continue;
+		if (ports->count > MOST_PORTS) {
+			vd_not_checked(v, "only the first %d ports were examined", MOST_PORTS);
+			break;
+		}
 		add_ports_above(ports, survey, node, NULL, v);
 		last_parent = node->parent;
 		any = true;

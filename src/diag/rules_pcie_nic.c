@@ -203,15 +203,26 @@ static bool check_ats_off_in_guest(const struct vd_machine *m, struct vd_verdict
 	return false;
 }
 
-/* Of a hypervisor whose mlxconfig output is all there is. */
+static bool shows_ats(const struct vd_pci_survey *survey)
+{
+	vd_for_each(pair, &survey->pairs) {
+		if (pair->ats_needed.known && vd_pci_nic_ats(pair->card).known)
+			return true;
+	}
+	return false;
+}
+
+/* Of a hypervisor whose config space was not seen. */
 static bool check_ats_off_in_firmware(const struct vd_machine *m, struct vd_verdict *v)
 {
 	const struct vd_pci_survey *survey = vd_pci_survey_of(v->views->pci, m);
 
-	if (!survey || survey->role != VD_ROLE_HYPERVISOR || survey->pairs.count)
+	if (!survey || survey->role != VD_ROLE_HYPERVISOR || shows_ats(survey))
 		return false;
 	vd_for_each(firmware, &m->pci->firmware) {
-		if (!vd_is_false(firmware->ats_enabled))
+		const struct vd_pci_nic *nic = nic_of(survey, firmware);
+
+		if (!vd_is_false(firmware->ats_enabled) || (nic && (nic->left_out || nic->nearest.distance >= VD_PCI_PHB)))
 			continue;
 
 		struct vd_finding *finding = vd_found_as(
@@ -391,7 +402,7 @@ static bool check_ordering_bit(const struct vd_machine *m, struct vd_verdict *v)
 	vd_for_each(each, &pfs) {
 		const struct vd_pci_node *pf = *each;
 
-		if (pf->f->relaxed_ordering.value || vd_pci_forbids_relaxed_ordering(pf->top->f))
+		if (pf->f->relaxed_ordering.value || survey->strict_cpu)
 			continue;
 
 		struct vd_finding *finding =

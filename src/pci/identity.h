@@ -27,7 +27,7 @@ bool vd_pci_is_emulated(const struct vd_pci_function *f);
 /* Of the Grace and Vera CPUs, which reach their GPUs over a coherent link as well. */
 bool vd_pci_is_nvidia_root_port(const struct vd_pci_function *f);
 bool vd_pci_is_data_direct(const struct vd_pci_function *f);
-/* A root port below which Linux turns relaxed ordering off, for an erratum. */
+/* Part of a CPU below whose root ports Linux turns relaxed ordering off, for an erratum. */
 bool vd_pci_forbids_relaxed_ordering(const struct vd_pci_function *f);
 /* Bound to a driver that holds it for a guest. */
 bool vd_pci_is_passed_through(const struct vd_pci_function *f);

@@ -175,6 +175,13 @@ def test_ats_off_in_firmware_matters_only_to_a_hypervisor():
     assert vmdiag("pci", "-", "--json", "--role", "hypervisor", stdin=text).alarms == ["ats-off"]
 
 
+def test_firmware_stands_in_for_config_space_that_was_not_read():
+    machine = server("hypervisor", switches=1)
+    for size, alarms in ((64, ["ats-off"]), (4096, [])):
+        text = machine.hex(size) + mlxconfig("ATS_ENABLED False(0)")
+        assert vmdiag("pci", "-", "--json", stdin=text).alarms == alarms
+
+
 def live(root, *options, flags="fpu", driver="UNIX Open Kernel Module", env=None):
     files = {"proc/cpuinfo": f"vendor_id\t: GenuineIntel\nflags\t\t: {flags}\n",
              "proc/sys/kernel/osrelease": "6.8.0\n", "sys/module/nvidia/version": "570.1\n",
