@@ -222,7 +222,8 @@ static bool check_ats_off_in_firmware(const struct vd_machine *m, struct vd_verd
 	vd_for_each(firmware, &m->pci->firmware) {
 		const struct vd_pci_nic *nic = nic_of(survey, firmware);
 
-		if (!vd_is_false(firmware->ats_enabled) || (nic && (nic->left_out || nic->nearest.distance >= VD_PCI_PHB)))
+		if (!vd_is_false(firmware->ats_enabled) ||
+		    (nic && (nic->left_out || nic->nearest.distance >= VD_PCI_PHB)))
 			continue;
 
 		struct vd_finding *finding = vd_found_as(
