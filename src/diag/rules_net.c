@@ -7,12 +7,34 @@ const struct vd_port *vd_net_port(const struct vd_machine *m, const char *name)
 	return port ? port : vd_ports_find_netdev(m->ports, name);
 }
 
-struct vd_port_roles vd_net_rails(const struct vd_machine *m)
+static bool is_excluded(const struct vd_net_jobs *jobs, const struct vd_port *port)
+{
+	bool excluded = false;
+
+	vd_for_each(job, jobs) {
+		const char *hca = vd_settings_get(job->settings, "NCCL_IB_HCA");
+
+		if ((hca || job->job) && vd_port_matches_hca(port, hca))
+			return false;
+		excluded |= hca != NULL;
+	}
+	return excluded;
+}
+
+struct vd_port_roles vd_net_rails(const struct vd_evidence *evidence, const struct vd_machine *m)
 {
 	struct vd_port_roles roles = vd_ports_roles(m->ports);
+	vd_autoarray struct vd_net_jobs jobs = { 0 };
+	size_t chosen = 0;
 
+	if (roles.count)
+		jobs = vd_net_jobs_on(evidence, m);
+	/* A list that picks no rail is a fault of its own, and does not excuse the rails. */
+	vd_for_each(role, &roles)
+		chosen += role->use == VD_PORT_RAIL && !is_excluded(&jobs, role->port);
 	for (size_t i = roles.count; i--;) {
-		if (roles.at[i].use != VD_PORT_RAIL)
+		if (roles.at[i].use != VD_PORT_RAIL ||
+		    (chosen && is_excluded(&jobs, roles.at[i].port)))
 			vd_remove(&roles, i);
 	}
 	return roles;

@@ -9,8 +9,8 @@
 
 /* The port of that name, or on that interface; else NULL. */
 const struct vd_port *vd_net_port(const struct vd_machine *m, const char *name);
-/* The machine's rails, up or down. The caller frees the array. */
-struct vd_port_roles vd_net_rails(const struct vd_machine *m);
+/* The machine's rails, up or down, less those that NCCL_IB_HCA leaves out. The caller frees it. */
+struct vd_port_roles vd_net_rails(const struct vd_evidence *evidence, const struct vd_machine *m);
 /* Adds the NIC to the finding, and the machine too where the evidence has several. */
 void vd_net_blame(struct vd_verdict *v, struct vd_finding *finding, const char *nic);
 void vd_net_costs(struct vd_finding *finding, double loss_share);
@@ -35,6 +35,8 @@ struct vd_net_jobs vd_net_jobs_on(const struct vd_evidence *evidence, const stru
 /* rules_ports_address.c */
 bool vd_check_gids(const struct vd_machine *m, struct vd_verdict *v);
 bool vd_check_subnets(const struct vd_machine *m, struct vd_verdict *v);
+/* rules_ports_vf.c */
+bool vd_check_vf_limits(const struct vd_machine *m, struct vd_verdict *v);
 /* rules_ports_qos.c */
 bool vd_check_qos_settings(const struct vd_machine *m, struct vd_verdict *v);
 bool vd_check_qos_traffic(const struct vd_machine *m, struct vd_verdict *v);

@@ -1,8 +1,7 @@
-/* The findings on a port's state, rate and MTU, and on a VF's rate limit. */
+/* The findings on a port's state, rate and MTU. */
 #include "diag/rules_net.h"
 
 #include "base/map.h"
-#include "base/units.h"
 #include "diag/pci_role.h"
 
 #include <inttypes.h>
@@ -99,7 +98,7 @@ static void report_down(struct vd_verdict *v, const struct vd_port *port, size_t
 
 static bool check_down(const struct vd_machine *m, struct vd_verdict *v)
 {
-	vd_autoarray struct vd_port_roles rails = vd_net_rails(m);
+	vd_autoarray struct vd_port_roles rails = vd_net_rails(v->evidence, m);
 	size_t up = 0, known = 0;
 
 	if (m->ports && m->ports->cut_short)
@@ -180,7 +179,7 @@ static bool sets_best(const struct sets *sets, const struct member *member, cons
 static void add_members(struct sets *sets, const struct vd_evidence *evidence, bool by_mtu)
 {
 	vd_for_each(machine, &evidence->machines) {
-		vd_autoarray struct vd_port_roles rails = vd_net_rails(machine);
+		vd_autoarray struct vd_port_roles rails = vd_net_rails(evidence, machine);
 
 		vd_for_each(rail, &rails) {
 			const struct vd_port *port = rail->port;
@@ -267,9 +266,17 @@ static bool check_slow(const struct vd_evidence *e, struct vd_verdict *v)
 					"no port's real rate was given; 'ibv_devinfo -v' has it");
 }
 
-static void advise_mtu(struct vd_verdict *v, struct vd_finding *finding, const struct vd_port *port)
+static double mtu_loss(const struct vd_port_facts *ports, const struct vd_port *port)
 {
-	const struct vd_netdev *netdev = vd_netdev_find(v->machine->ports, port->netdev);
+	return 1 - vd_port_payload_share(ports, port, 0) /
+			   vd_port_payload_share(ports, port, VD_FULL_MTU_BYTES);
+}
+
+/* The machine may be NULL. */
+static void advise_mtu(const struct vd_machine *m, struct vd_finding *finding,
+		       const struct vd_port *port)
+{
+	const struct vd_netdev *netdev = vd_netdev_find(m ? m->ports : NULL, port->netdev);
 	vd_autofree char *name = vd_net_quote(port->netdev);
 	vd_autofree char *command =
 		vd_format("ip link set %s mtu %d", name, FULL_ETHERNET_MTU_BYTES);
@@ -277,7 +284,7 @@ static void advise_mtu(struct vd_verdict *v, struct vd_finding *finding, const s
 		netdev && netdev->mtu_bytes.known ?
 			vd_format("ip link set %s mtu %" PRId64, name, netdev->mtu_bytes.value) :
 			vd_format("ip link set %s mtu OLD_MTU", name);
-	bool guest = vd_machine_role(v->machine) == VD_ROLE_GUEST;
+	bool guest = m && vd_machine_role(m) == VD_ROLE_GUEST;
 
 	if (port->link_layer == VD_LINK_INFINIBAND) {
 		vd_fix(finding, VD_AT_SWITCH,
@@ -325,7 +332,7 @@ static bool check_mismatch(const struct vd_evidence *e, struct vd_verdict *v)
 			"the lower one, and older ones fail.");
 
 		cite_pair(&own, finding, member, &best, "an active MTU", "");
-		advise_mtu(&own, finding, member->port);
+		advise_mtu(member->machine, finding, member->port);
 	}
 	return compared ||
 	       vd_no_evidence(v, "it takes the ports of two nodes; add 'ibv_devinfo' from another");
@@ -344,7 +351,7 @@ static bool is_named_in_mismatch(const struct vd_verdict *v, const struct vd_por
 
 static bool check_small(const struct vd_machine *m, struct vd_verdict *v)
 {
-	vd_autoarray struct vd_port_roles rails = vd_net_rails(m);
+	vd_autoarray struct vd_port_roles rails = vd_net_rails(v->evidence, m);
 	bool judged = false;
 
 	if (!has_ports(m))
@@ -358,8 +365,7 @@ static bool check_small(const struct vd_machine *m, struct vd_verdict *v)
 		if (port->mtu_bytes.value >= VD_FULL_MTU_BYTES || port->link_layer == VD_LINK_OTHER)
 			continue;
 
-		double loss = 1 - vd_port_payload_share(m->ports, port, 0) /
-					  vd_port_payload_share(m->ports, port, VD_FULL_MTU_BYTES);
+		double loss = mtu_loss(m->ports, port);
 		vd_autofree char *place = vd_net_place(v, port->source);
 		struct vd_finding *finding = vd_found_as(
 			v, is_named_in_mismatch(v, port) ? VD_NOTE : VD_WARNING, VD_OBSERVED, NULL,
@@ -369,111 +375,50 @@ static bool check_small(const struct vd_machine *m, struct vd_verdict *v)
 		vd_net_costs(finding, loss);
 		vd_cite(finding, "%s%s has an active MTU of %" PRId64 ", which costs %.1f%%", place,
 			port->name, port->mtu_bytes.value, 100 * loss);
-		advise_mtu(v, finding, port);
+		advise_mtu(m, finding, port);
 	}
 	return judged ||
 	       vd_no_evidence(v, "no active port's MTU was given; add the output of 'ibv_devinfo'");
 }
 
-static const struct vd_vf_tie *tie_of_vf(const struct vd_verdict *v, const struct vd_vf *vf)
-{
-	vd_for_each(tie, &v->views->counters->virtual_functions) {
-		if (tie->vf == vf)
-			return tie;
-	}
-	return NULL;
-}
-
-/* The PF's own rate; else the rate that the guest sees; else the best of any rail. */
-static struct vd_real rate_behind(const struct vd_verdict *v, const struct vd_netdev *netdev,
-				  const struct vd_vf_tie *tie)
-{
-	const struct vd_port *port = vd_ports_find_netdev(v->machine->ports, netdev->name);
-	struct vd_real best = { 0 };
-
-	if (v->evidence->link_rate_gbps.known)
-		return v->evidence->link_rate_gbps;
-	if (!(port && port->rate_gbps.known) && tie)
-		port = vd_ports_find(tie->guest_machine->ports, tie->nic);
-	if (port && port->rate_gbps.known)
-		return port->rate_gbps;
-	vd_for_each(machine, &v->evidence->machines) {
-		for (size_t i = 0; machine->ports && i < machine->ports->ports.count; i++) {
-			if (machine->ports->ports.at[i].rate_gbps.value > best.value)
-				best = machine->ports->ports.at[i].rate_gbps;
-		}
-	}
-	return best;
-}
-
-static void judge_vf(struct vd_verdict *v, const struct vd_netdev *netdev, const struct vd_vf *vf)
-{
-	const struct vd_vf_tie *tie = tie_of_vf(v, vf);
-	struct vd_real rate = rate_behind(v, netdev, tie);
-	double limit_gbps = (double)vf->max_tx_mbps.value / 1e3;
-
-	if (rate.known && limit_gbps >= rate.value)
-		return;
-
-	vd_autofree char *place = vd_net_place(v, netdev->source);
-	vd_autofree char *name = vd_net_quote(netdev->name);
-	vd_autofree char *subject = vd_format("%s vf %d", name, vf->index);
-	vd_autofree char *command = vd_format("ip link set %s max_tx_rate 0", subject);
-	vd_autofree char *undo =
-		vd_format("ip link set %s max_tx_rate %" PRId64, subject, vf->max_tx_mbps.value);
-	struct vd_finding *finding =
-		vd_found(v, rate.known ? VD_OBSERVED : VD_SUSPECTED, subject,
-			 "The host caps what a VF may send, below the rate of its port. If that is "
-			 "the quota that was bought, state it with --link-rate.");
-
-	vd_cite(finding, "%s%s has max_tx_rate %s Gb/s, of the port's %s", place, subject,
-		vd_number_text(limit_gbps).text,
-		rate.known ? vd_number_text(rate.value).text : "unknown rate");
-	if (tie) {
-		vd_strings_add_once(&finding->subjects, tie->nic);
-		vd_cite(finding, "%s is %s in %s, by its %s", subject, tie->nic, tie->guest,
-			tie->matched_by);
-	}
-	if (rate.known)
-		vd_net_costs(finding, 1 - limit_gbps / rate.value);
-	vd_fix(finding, VD_AT_HOST, "Lift the limit.", .command = command, .undo = undo);
-}
-
-static bool is_any_vf_listed(const struct vd_evidence *evidence)
+static bool is_mtu_listed(const struct vd_evidence *evidence, const char *nic)
 {
 	vd_for_each(machine, &evidence->machines) {
-		for (size_t i = 0; machine->ports && i < machine->ports->netdevs.count; i++) {
-			if (machine->ports->netdevs.at[i].vfs.count)
-				return true;
-		}
+		const struct vd_port *port = vd_ports_find(machine->ports, nic);
+
+		if (port && port->mtu_bytes.known)
+			return true;
 	}
 	return false;
 }
 
-static bool check_vf_limits(const struct vd_machine *m, struct vd_verdict *v)
+/* Unless it is given one, perftest takes the lower of the two ports' active MTUs. */
+static bool check_perftest_mtu(const struct vd_evidence *e, struct vd_verdict *v)
 {
-	bool judged = false;
+	vd_for_each(run, &e->rdma_runs) {
+		const struct vd_flow *flow = run->flows.count ? run->flows.at : NULL;
+		const char *nic = flow ? vd_or(flow->from.nic, flow->to.nic) : NULL;
 
-	if (!m->ports)
-		return false;
-	vd_for_each(netdev, &m->ports->netdevs) {
-		vd_for_each(vf, &netdev->vfs) {
-			judged |= vf->max_tx_mbps.known;
-			if (vf->max_tx_mbps.value > 0)
-				judge_vf(v, netdev, vf);
-		}
+		if (!nic || vd_same(run->tool, VD_OWN_TOOL) || run->load.mtu_bytes ||
+		    !vd_is_true(flow->ethernet) || flow->mtu_bytes.value <= 0 ||
+		    flow->mtu_bytes.value >= VD_FULL_MTU_BYTES || is_mtu_listed(e, nic))
+			continue;
+
+		struct vd_port port = { .link_layer = VD_LINK_ETHERNET,
+					.mtu_bytes = flow->mtu_bytes };
+		struct vd_finding *finding = vd_found(
+			v, VD_SUSPECTED, nic,
+			"perftest ran with an RDMA MTU under 4096, so a port at one end or the "
+			"other has no more, and more of its rate goes to headers.");
+
+		vd_strings_add_once(&finding->nics, nic);
+		vd_net_costs(finding, mtu_loss(NULL, &port));
+		if (finding->evidence.count < VD_NET_MOST_CITED)
+			vd_cite(finding, "%s:%" PRId64 ": %s used an MTU of %" PRId64,
+				vd_or(run->file, ""), run->line.value, nic, flow->mtu_bytes.value);
+		advise_mtu(NULL, finding, &port);
 	}
-	vd_for_each(port, &m->ports->ports) {
-		if (vd_is_true(port->is_vf) && !port->pf_busid && !is_any_vf_listed(v->evidence)) {
-			vd_not_checked(v,
-				       "only the host sees a VF's rate limit; run 'vmdiag capture' "
-				       "or 'ip link' there");
-			break;
-		}
-		judged |= vd_is_false(port->is_vf) && !is_any_vf_listed(v->evidence);
-	}
-	return judged ||
-	       vd_no_evidence(v, "no VF was listed; on a host, add the output of 'ip link'");
+	return false;
 }
 
 const struct vd_rule vd_ports_rules[] = {
@@ -481,9 +426,10 @@ const struct vd_rule vd_ports_rules[] = {
 	{ VD_PORT_SLOW, .whole = check_slow },
 	{ VD_MTU_MISMATCH, .whole = check_mismatch },
 	{ VD_MTU_SMALL, .each = check_small },
+	{ VD_MTU_SMALL, .whole = check_perftest_mtu },
 	{ VD_GID_WRONG, .each = vd_check_gids },
 	{ VD_SAME_SUBNET, .each = vd_check_subnets },
 	{ VD_ROCE_QOS, .each = vd_check_qos_settings },
-	{ VD_VF_RATE_LIMIT, .each = check_vf_limits },
+	{ VD_VF_RATE_LIMIT, .each = vd_check_vf_limits },
 	{ 0 },
 };

@@ -7,9 +7,9 @@
 #define FIRST_TO_CHOOSE VD_NCCL_VERSION(2, 21)
 
 /* A hypervisor's ports need no address, and a container's job cannot use those it cannot open. */
-static struct vd_port_roles roce_rails(const struct vd_machine *m)
+static struct vd_port_roles roce_rails(const struct vd_machine *m, const struct vd_verdict *v)
 {
-	struct vd_port_roles rails = vd_net_rails(m);
+	struct vd_port_roles rails = vd_net_rails(v->evidence, m);
 	bool host = rails.count && vd_machine_role(m) == VD_ROLE_HYPERVISOR;
 
 	for (size_t i = rails.count; i--;) {
@@ -24,7 +24,7 @@ static struct vd_port_roles roce_rails(const struct vd_machine *m)
 
 static bool nothing_on_roce(const struct vd_machine *m, struct vd_verdict *v)
 {
-	vd_autoarray struct vd_port_roles rails = vd_net_rails(m);
+	vd_autoarray struct vd_port_roles rails = vd_net_rails(v->evidence, m);
 
 	if (rails.count && rails.at[0].port->link_layer == VD_LINK_INFINIBAND)
 		return true;
@@ -180,7 +180,7 @@ static void judge_job(struct vd_verdict *v, const struct vd_port_roles *rails,
 
 bool vd_check_gids(const struct vd_machine *m, struct vd_verdict *v)
 {
-	vd_autoarray struct vd_port_roles rails = roce_rails(m);
+	vd_autoarray struct vd_port_roles rails = roce_rails(m, v);
 	bool listed = false;
 
 	vd_for_each(rail, &rails)
@@ -326,7 +326,7 @@ static void report_subnet(struct vd_verdict *v, const struct address *own,
 
 bool vd_check_subnets(const struct vd_machine *m, struct vd_verdict *v)
 {
-	vd_autoarray struct vd_port_roles rails = roce_rails(m);
+	vd_autoarray struct vd_port_roles rails = roce_rails(m, v);
 	vd_autoarray struct addresses addresses = { 0 };
 	bool doubtful = true;
 

@@ -321,7 +321,7 @@ static bool judge_netdev(struct vd_verdict *v, const struct vd_netdev *netdev,
 
 bool vd_check_qos_settings(const struct vd_machine *m, struct vd_verdict *v)
 {
-	vd_autoarray struct vd_port_roles rails = vd_net_rails(m);
+	vd_autoarray struct vd_port_roles rails = vd_net_rails(v->evidence, m);
 	bool judged = false;
 
 	if (!m->ports)

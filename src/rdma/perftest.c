@@ -39,6 +39,7 @@ struct test {
 	struct vd_bool ethernet;
 	struct vd_strings gpus; /* bus ids, by CUDA's numbers */
 	bool banner, two_way, gpu_memory, latency, dual_port;
+	bool mtu_chosen; /* with -m, so it need not be the active one */
 	bool waited; /* for a client, so it is the server */
 	bool remote_gid_next;
 	enum table table;
@@ -158,6 +159,8 @@ static void file_run(struct reader *r)
 	if (test->gpu_memory && !load->registration)
 		load->registration = VD_REGISTER_PEERMEM;
 	test->own.registration = load->registration;
+	if (test->mtu_chosen)
+		load->mtu_bytes = (unsigned)VD_MIN(test->mtu_bytes.value, INT32_MAX);
 	load->source_memory = outward ? memory : VD_MEMORY_UNKNOWN;
 	load->target_memory = !outward || test->two_way ? memory : VD_MEMORY_UNKNOWN;
 	load->size_bytes = test->results[TABLE_BOTH_ENDS].size_bytes;
@@ -241,6 +244,7 @@ static void read_command(struct reader *r)
 			r->test.gpu_memory = true;
 		if (vd_starts(*word, "--use_") && vd_ends(*word, "_dmabuf"))
 			r->test.run.load.registration = VD_REGISTER_DMABUF;
+		r->test.mtu_chosen |= vd_starts(*word, "-m") || vd_starts(*word, "--mtu");
 		if (vd_starts(*word, "--tclass="))
 			r->test.run.load.traffic_class = vd_leading_int(vd_after(*word, "="));
 	}
@@ -432,6 +436,8 @@ static void read_line(struct reader *r)
 		read_banner(r, line);
 	else if (vd_has(line, "Waiting for client to connect"))
 		next_test(r)->waited = true;
+	else if (vd_starts(line, "Changing to active mtu"))
+		r->test.mtu_chosen = false;
 	else if (vd_has(line, "BW average["))
 		read_header(r, line);
 	else if (vd_has(line, "[usec]"))

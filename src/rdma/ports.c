@@ -222,6 +222,18 @@ static int overhead_bytes(const struct vd_port_facts *ports, const struct vd_por
 	       (gid && !vd_gid_is_ipv4(gid) ? IPV6_OVERHEAD_BYTES : 0);
 }
 
+/* Up to QDR, and at FDR, InfiniBand's rates count the line code's bits too. */
+static double line_code_share(const struct vd_port *port)
+{
+	double rate_gbps = port->rate_gbps.value;
+
+	if (port->link_layer != VD_LINK_INFINIBAND)
+		return 1;
+	if (rate_gbps == 10 || rate_gbps == 20 || rate_gbps == 40)
+		return 8.0 / 10;
+	return rate_gbps == 56 ? 64.0 / 66 : 1;
+}
+
 double vd_port_payload_share(const struct vd_port_facts *ports, const struct vd_port *port,
 			     int64_t mtu_bytes)
 {
@@ -236,6 +248,7 @@ struct vd_real vd_port_ceiling_gbps(const struct vd_port_facts *ports, const str
 	struct vd_real line =
 		link_rate_gbps > 0 ? vd_real(link_rate_gbps) : vd_port_line_gbps(ports, port);
 
-	line.value *= vd_port_payload_share(ports, port, 0);
+	line.value *= vd_port_payload_share(ports, port, 0) *
+		      (link_rate_gbps > 0 ? 1 : line_code_share(port));
 	return line;
 }

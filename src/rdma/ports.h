@@ -153,7 +153,7 @@ struct vd_real vd_port_ceiling_gbps(const struct vd_port_facts *ports, const str
 enum vd_port_use {
 	VD_PORT_RAIL, /* meant for the job's traffic, though it may be down or slow */
 	VD_PORT_MANAGEMENT, /* up, but for management or storage */
-	VD_PORT_UNUSED, /* down, and not meant to be up */
+	VD_PORT_UNUSED, /* down or not set up, and not meant to be */
 };
 
 struct vd_port_role {

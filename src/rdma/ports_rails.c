@@ -61,6 +61,31 @@ static bool has_smaller_mtu(const struct vd_port *a, const struct vd_port *b)
 	return a->mtu_bytes.known && b->mtu_bytes.known && a->mtu_bytes.value < b->mtu_bytes.value;
 }
 
+static bool is_vf_of(const struct vd_port *vf, const struct vd_port *pf)
+{
+	return vf->pf_busid && vd_same(vf->pf_busid, pf->busid);
+}
+
+static bool is_set_up(const struct vd_port *port)
+{
+	return port->state == VD_STATE_ACTIVE &&
+	       (port->link_layer != VD_LINK_ETHERNET || vd_port_routable_gid(port));
+}
+
+/* A host that sees a PF and its VFs has several functions for one wire, and sets up few. */
+static const char *why_spare_function(const struct vd_port_facts *ports, const struct vd_port *port)
+{
+	if (is_set_up(port))
+		return NULL;
+	vd_for_each(other, &ports->ports) {
+		if (is_vf_of(port, other) && !vd_port_routable_gid(port))
+			return "it is a VF that has not been set up";
+		if (is_vf_of(other, port) && is_set_up(other))
+			return "it has no address, and its VFs carry the traffic";
+	}
+	return NULL;
+}
+
 struct card {
 	size_t ports;
 	size_t up;
@@ -94,7 +119,7 @@ static struct kind kind_of(const struct vd_port_facts *ports, const struct vd_po
 	struct kind kind = { .best = first };
 
 	vd_for_each(port, &ports->ports) {
-		if (!same_kind(port, first))
+		if (!same_kind(port, first) || why_spare_function(ports, port))
 			continue;
 
 		struct card card = card_of(ports, port);
@@ -117,12 +142,22 @@ static bool is_dead_fabric(const struct kind *dead, const struct kind *live)
 	       (dead->best->link_layer == VD_LINK_INFINIBAND || dead->cards >= FULL_SET_MIN_RAILS);
 }
 
+/* Nobody fits InfiniBand for management, so the ports of one Ethernet card do not outweigh it. */
+static bool is_fabric_beside(const struct kind *fabric, const struct kind *other)
+{
+	return fabric->best->link_layer == VD_LINK_INFINIBAND &&
+	       other->best->link_layer == VD_LINK_ETHERNET && fabric->cards_up >= other->cards_up &&
+	       !is_slower(fabric->best, other->best);
+}
+
 static bool leads(const struct kind *a, const struct kind *b)
 {
 	if (!a->up && !b->up)
 		return a->cards > b->cards;
 	if (!a->up || !b->up)
 		return a->up ? !is_dead_fabric(b, a) : is_dead_fabric(a, b);
+	if (is_fabric_beside(a, b) || is_fabric_beside(b, a))
+		return is_fabric_beside(a, b);
 	if (a->total_gbps > 0 && b->total_gbps > 0 && a->total_gbps != b->total_gbps)
 		return a->total_gbps > b->total_gbps;
 	if (is_slower(a->best, b->best) || is_slower(b->best, a->best))
@@ -137,10 +172,10 @@ static bool leads(const struct kind *a, const struct kind *b)
 static bool starts_kind(const struct vd_port_facts *ports, const struct vd_port *port)
 {
 	for (const struct vd_port *other = ports->ports.at; other < port; other++) {
-		if (same_kind(other, port))
+		if (same_kind(other, port) && !why_spare_function(ports, other))
 			return false;
 	}
-	return true;
+	return !why_spare_function(ports, port);
 }
 
 static struct machine survey(const struct vd_port_facts *ports)
@@ -251,7 +286,7 @@ struct vd_port_roles vd_ports_roles(const struct vd_port_facts *ports)
 {
 	struct vd_port_roles roles = { 0 };
 
-	if (!ports || !ports->ports.count)
+	if (!ports)
 		return roles;
 
 	struct machine machine = survey(ports);
@@ -259,13 +294,16 @@ struct vd_port_roles vd_ports_roles(const struct vd_port_facts *ports)
 	vd_for_each(port, &ports->ports) {
 		struct vd_port_role *role = vd_push(&roles);
 
-		role->port = port;
+		*role = (struct vd_port_role){ port, VD_PORT_UNUSED,
+					       why_spare_function(ports, port) };
+		if (role->reason)
+			continue;
+		role->use = is_up(port) ? VD_PORT_MANAGEMENT : VD_PORT_UNUSED;
 		role->reason =
 			is_up(port) ? why_management(&machine, port) : why_unused(&machine, port);
-		if (role->reason)
-			role->use = is_up(port) ? VD_PORT_MANAGEMENT : VD_PORT_UNUSED;
-		else
-			role->reason = "it is of the kind that carries most";
+		if (!role->reason)
+			*role = (struct vd_port_role){ port, VD_PORT_RAIL,
+						       "it is of the kind that carries most" };
 	}
 	return roles;
 }
