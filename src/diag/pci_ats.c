@@ -100,7 +100,7 @@ static const struct {
 } conditions[] = {
 	{ "ats-offered", "the NIC's firmware offers ATS", HOST, is_offered },
 	{ "iommu-on", "the IOMMU is on, without pci=noats", "vmdiag pci on the host", has_iommu },
-	{ "ats-enabled", "ATS is enabled on the PF and its VFs", HOST, is_enabled },
+	{ "ats-enabled", "ATS is enabled on the NIC's functions", HOST, is_enabled },
 	{ "not-blocked", "no port above the NIC has TransBlk", HOST, is_unblocked },
 	{ "direct-trans", "the NIC's switch port has DirectTrans", HOST, goes_direct },
 	{ "relaxed-ordering-allowed", "the PF allows relaxed ordering", HOST, may_relax },

@@ -232,8 +232,11 @@ void vd_pci_describe_paths(struct vd_pci_survey *survey)
 		cross(tree, links, pair, pair->card->node);
 		cross(tree, links, pair, pair->gpu_node);
 	}
-	vd_for_each(pair, &survey->pairs)
-		pair->narrowest = find_bottleneck(tree, links, pair);
+	/* A guest's links, and who shares them, are invented. */
+	vd_for_each(pair, &survey->pairs) {
+		if (survey->role != VD_ROLE_GUEST)
+			pair->narrowest = find_bottleneck(tree, links, pair);
+	}
 	for (size_t i = 0; i < tree->nodes.count; i++)
 		free(links[i].at);
 }

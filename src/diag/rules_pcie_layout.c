@@ -226,8 +226,7 @@ static void advise_larger_bar(struct vd_finding *finding, const struct vd_pci_su
 		       "OVMF, the fw_cfg value opt/ovmf/X-PciMmio64Mb), and check that the host "
 		       "has Above 4G Decoding and Resizable BAR on." :
 		       "Turn on Above 4G Decoding and Resizable BAR in the BIOS. A workstation or "
-		       "display GPU may also need its compute mode.",
-	       .undo = "Put the setting back.");
+		       "display GPU may also need its compute mode.");
 }
 
 /* A T4 is built with 256 MiB, and a display card without an RDMA NIC has no use for more. */

@@ -258,7 +258,8 @@ static void advise_unset(struct vd_finding *finding, const struct vd_node_facts 
 	vd_autofree char *undo = vd_format("export %s=0", name);
 
 	vd_cite(finding, "%s=0%s%s", name, source ? " in " : "", vd_or(source, ""));
-	vd_fix(finding, VD_AT_JOB, text, .command = source ? NULL : command, .undo = undo);
+	vd_fix(finding, VD_AT_JOB, text, .command = source ? NULL : command,
+	       .undo = source ? NULL : undo);
 }
 
 static bool report_ats_turned_away(struct vd_verdict *v, const struct vd_machine *m,
@@ -348,7 +349,7 @@ static void check_domain(const struct vd_pci_node *node, struct vd_verdict *v)
 	vd_fix(finding, VD_AT_HOST,
 	       "Add iommu=pt (on Arm, iommu.passthrough=1) to the kernel command line, and reboot. "
 	       "The IOMMU stays on, but no longer guards memory from the host's own devices.",
-	       .undo = "Take the flag off again, and reboot.",
+	       .undo = "# take the flag off again, and reboot",
 	       .persist = "The kernel command line keeps it.");
 }
 
