@@ -130,8 +130,7 @@ static struct vd_bool needs_ats(const struct vd_pci_survey *survey, const struct
 		return vd_bool(false);
 	if (!vd_acs_known(port))
 		return (struct vd_bool){ 0 };
-	/* A hypervisor must turn redirect on if it is off, and bare metal does better without it.
-	 */
+	/* A hypervisor must have redirect on, and bare metal does better without it. */
 	if (survey->role == VD_ROLE_HYPERVISOR)
 		return vd_bool(vd_acs_offers(port, VD_ACS_REQ_REDIR));
 	return vd_bool(vd_acs_on(port, VD_ACS_REQ_REDIR) &&

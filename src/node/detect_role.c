@@ -75,8 +75,7 @@ static bool gives_gpus_away(struct vd_node_facts *node, const char *root)
 	return node->role_reasons.count;
 }
 
-/* Taking a hypervisor for bare metal would bring advice that ends its isolation: any sign counts.
- */
+/* Any sign counts: bare metal's advice would end a hypervisor's isolation. */
 static bool may_host_guests(struct vd_node_facts *node, const char *root)
 {
 	static const struct {

@@ -108,8 +108,7 @@ static bool read_row(struct reader *r, enum parameter which, const char *text)
 
 	if (!now.known)
 		return false;
-	/* Where grep took the headings away, a parameter that comes again starts the next device.
-	 */
+	/* Where grep left no headings, a parameter that comes again starts the next device. */
 	if (r->nic && r->seen[which] && which != ADVANCED)
 		r->nic = NULL;
 

@@ -70,8 +70,7 @@ struct vd_pci_link vd_pci_link_above(const struct vd_pci_node *node);
 double vd_pci_payload_gbytes_s(double link_gts, int width);
 /* The same of a link under load, when a GPU's runs at full speed. 0 if unknown. */
 double vd_pci_link_gbytes_s(const struct vd_pci_link *link);
-/* Of the links from the node up to `stop`, or to the root for NULL. lower is NULL if none is known.
- */
+/* Of the links from the node up to `stop`, or the root. lower is NULL if none is known. */
 struct vd_pci_link vd_pci_narrowest(const struct vd_pci_node *node, const struct vd_pci_node *stop);
 
 /*

@@ -1,5 +1,4 @@
-/* What the command tests cannot reach: hostile registers, libpci's errors and every cut of a file.
- */
+/* Hostile registers, libpci's errors, growing counts, and a file cut at many places. */
 #include "base/file.h"
 #include "pci/config.h"
 #include "pci/lspci.h"
