@@ -24,6 +24,25 @@ static const struct vd_rate *host_twin(const struct vd_rates *rates, const struc
 	return vd_rates_best(rates, host);
 }
 
+/* With GPU memory at both ends either could be slow. A run with it at one end tells which. */
+static bool one_end_tells(const struct vd_rates *rates, const struct vd_rate *gpu,
+			  const struct vd_rate *host)
+{
+	for (int source = 0; gpu->conditions.gpu_source && gpu->conditions.gpu_target && source < 2;
+	     source++) {
+		struct vd_conditions half = gpu->conditions;
+
+		half.gpu_source = source;
+		half.gpu_target = !source;
+
+		const struct vd_rate *twin = vd_rates_best(rates, half);
+
+		if (twin && vd_rate_falls(twin, host))
+			return true;
+	}
+	return false;
+}
+
 static void report_gpu_memory(struct vd_verdict *v, const struct vd_rate *gpu,
 			      const struct vd_rate *host)
 {
@@ -70,7 +89,7 @@ static bool check_gpu_memory_slow(const struct vd_evidence *e, struct vd_verdict
 		const struct vd_rate *alone = vd_rates_alone(rates, gpu);
 
 		judged = judged || host || vd_flow_at_ceiling(gpu->row);
-		if (!host || !vd_rate_falls(gpu, host))
+		if (!host || !vd_rate_falls(gpu, host) || one_end_tells(rates, gpu, host))
 			continue;
 		/* Fast alone, it is a shared uplink; at a GPU's own link's limit, it is no loss. */
 		if ((alone && !vd_rate_falls(alone, host)) || vd_flow_at_ceiling(gpu->row))
@@ -116,7 +135,8 @@ static bool check_gdr_read_slow(const struct vd_evidence *e, struct vd_verdict *
 		const struct vd_flow_end *end = &source->row->flow->from;
 
 		judged = judged || target;
-		if (!target || !vd_rate_falls(source, target) || end->gpu_by_hand)
+		if (!target || !vd_rate_falls(source, target) || end->gpu_by_hand ||
+		    vd_flow_at_ceiling(source->row))
 			continue;
 
 		struct vd_finding *f =

@@ -15,6 +15,7 @@ struct standing {
 	char *siblings; /* equal for the NICs that it is held against */
 	const struct vd_rate *best;
 	bool sends;
+	bool judged;
 	const struct vd_rate *median; /* of its siblings, if it is slow */
 };
 
@@ -75,7 +76,12 @@ static int compare_standings(const void *a, const void *b)
 
 static bool is_slow(const struct vd_rate *rate, const struct vd_rate *median)
 {
-	if (vd_flow_at_ceiling(rate->row) && rate->row->limited_by >= VD_LIMIT_SHARED_PORT)
+	const struct vd_flow_row *row = rate->row;
+	double usual_ceiling_gbps = (1 - VD_FLOW_FALL_SHARE) * median->row->ceiling_gbps.value;
+
+	/* At its ceiling a rail is slow only if its own port or link has lowered that ceiling. */
+	if (vd_flow_at_ceiling(row) && (row->limited_by >= VD_LIMIT_SHARED_PORT ||
+					row->ceiling_gbps.value >= usual_ceiling_gbps))
 		return false;
 	if (vd_run_is_cpu_bound(rate->row->run) && rate->gbps > CPU_BOUND_SLOW_SHARE * median->gbps)
 		return false;
@@ -89,6 +95,7 @@ static void judge_group(struct standing *const *group, size_t count)
 		size_t middle = (count - 1) / 2;
 		const struct vd_rate *median = group[middle + (middle >= i)]->best;
 
+		group[i]->judged = true;
 		if (is_slow(group[i]->best, median))
 			group[i]->median = median;
 	}
@@ -125,14 +132,18 @@ static bool partner_is_cleared(const struct standings *standings, const struct s
 	       vd_rate_falls(slow->best, standings->all.at[at].best);
 }
 
-static bool is_slow_only_together(const struct vd_verdict *v, const struct standing *slow)
+static bool is_accounted_for(const struct vd_verdict *v, const struct standing *slow)
 {
-	const char *nic = end_of(slow->best, slow->sends)->nic;
+	const struct vd_conditions *c = &slow->best->conditions;
 
-	vd_for_each(f, v->earlier)
-		if ((f->cause == VD_SHARED_UPLINK || f->cause == VD_PATH_COLLISION) &&
-		    slow->best->conditions.together && vd_strings_has(&f->nics, nic))
+	vd_for_each(f, v->earlier) {
+		bool of_company = f->cause == VD_SHARED_UPLINK || f->cause == VD_PATH_COLLISION;
+		bool of_gpu = f->cause == VD_GPU_MEMORY_SLOW && (c->gpu_source || c->gpu_target);
+
+		if (((of_company && c->together) || of_gpu) &&
+		    (vd_strings_has(&f->nics, c->from_nic) || vd_strings_has(&f->nics, c->to_nic)))
 			return true;
+	}
 	return false;
 }
 
@@ -161,17 +172,31 @@ static void report_slow_rail(struct vd_verdict *v, const struct standing *slow, 
 	vd_fix(f, VD_AT_SWITCH, "Check its switch port's speed, errors and rate limits.");
 }
 
-/* Sets the key of an end, and says whether it was set before. */
-static bool mark(struct vd_map *marks, const struct vd_flow_end *end, const char *what, bool set)
+/* Adds to one of an end's counts, and returns what it was before. */
+static size_t mark(struct vd_map *marks, const struct vd_flow_end *end, const char *what,
+		   size_t add)
 {
 	vd_autofree char *key =
 		vd_format("%s\n%s\n%s", vd_or(end->node, ""), vd_or(end->nic, ""), what);
-	size_t unused;
-	bool was_set = vd_map_get(marks, key, &unused);
+	size_t count = 0;
 
-	if (set)
-		vd_map_put(marks, key, 0);
-	return was_set;
+	vd_map_get(marks, key, &count);
+	vd_map_put(marks, key, count + add);
+	return count;
+}
+
+static size_t mark_way(struct vd_map *marks, const struct standing *standing, const char *what,
+		       size_t add)
+{
+	vd_autofree char *way = vd_format("%s %d", what, standing->sends);
+
+	return mark(marks, end_of(standing->best, standing->sends), way, add);
+}
+
+/* Among the many figures of a ladder, noise alone puts one low now and then. */
+static bool is_rarely_slow(struct vd_map *marks, const struct standing *slow)
+{
+	return 2 * mark_way(marks, slow, "slow", 0) < mark_way(marks, slow, "judged", 0);
 }
 
 static void report_slow_rails(struct vd_verdict *v, const struct standings *standings, bool pinned,
@@ -181,13 +206,13 @@ static void report_slow_rails(struct vd_verdict *v, const struct standings *stan
 		const struct vd_flow_end *end = end_of(slow->best, slow->sends);
 
 		if (!slow->median || partner_is_cleared(standings, slow) != pinned ||
-		    is_slow_only_together(v, slow))
+		    is_accounted_for(v, slow) || is_rarely_slow(marks, slow))
 			continue;
-		if (!pinned && (mark(marks, end, "pinned", false) ||
-				mark(marks, end_of(slow->best, !slow->sends), "pinned", false)))
+		if (!pinned && (mark(marks, end, "pinned", 0) ||
+				mark(marks, end_of(slow->best, !slow->sends), "pinned", 0)))
 			continue;
 		mark(marks, end, "pinned", pinned);
-		if (!mark(marks, end, slow->sends ? "sends" : "receives", true))
+		if (!mark_way(marks, slow, "reported", 1))
 			report_slow_rail(v, slow, pinned);
 	}
 }
@@ -217,6 +242,10 @@ static bool check_slow_rail(const struct vd_evidence *e, struct vd_verdict *v)
 
 	bool judged = judge(&standings);
 
+	vd_for_each(standing, &standings.all) {
+		mark_way(&marks, standing, "judged", standing->judged);
+		mark_way(&marks, standing, "slow", standing->median != NULL);
+	}
 	report_slow_rails(v, &standings, true, &marks);
 	report_slow_rails(v, &standings, false, &marks);
 	vd_for_each(standing, &standings.all)

@@ -9,7 +9,7 @@
  *   VD_FAKE_GPU_BLOCKED=1        work on a dma-buf fails
  *   VD_FAKE_NIC_NO_DMABUF=1      dma-bufs are not supported
  *   VD_FAKE_NO_PEERMEM=1         buffers cannot be registered by address
- *   VD_FAKE_VERBS_LOG=FILE       gets a line for each registration and connection
+ *   VD_FAKE_VERBS_LOG=FILE       gets a line for each registration, connection and queue pair
  */
 #include <arpa/inet.h>
 #include <dirent.h>
@@ -47,6 +47,7 @@ struct qp {
 	struct ibv_qp qp;
 	double gbps, gpu_read_gbps, free_at_s;
 	int corrupts, drops, gpu_blocked;
+	unsigned long long messages;
 };
 
 static struct ibv_device devices[MOST_DEVICES];
@@ -155,6 +156,7 @@ static int post_send(struct ibv_qp *public, struct ibv_send_wr *work, struct ibv
 
 	for (*refused = work; work; work = work->next) {
 		move_data(qp, work);
+		qp->messages++;
 		if (qp->gbps > 0)
 			take_time(qp, work);
 		if (!(work->send_flags & IBV_SEND_SIGNALED))
@@ -403,6 +405,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
+	note("%s messages=%llu\n", qp->context->device->name, ((struct qp *)qp)->messages);
 	free(qp);
 	return 0;
 }
