@@ -39,6 +39,15 @@ def resident_kib(pid: int) -> int:
                if line.startswith("VmRSS:"))
 
 
+def settled_kib(pid: int) -> int:
+    """The lowest of many readings, since a check that is under way holds more."""
+    readings = []
+    for _ in range(50):
+        readings.append(resident_kib(pid))
+        time.sleep(0.02)
+    return min(readings)
+
+
 def scrape(port: int) -> bool:
     connection = http.client.HTTPConnection("127.0.0.1", port)
     connection.request("GET", "/metrics")
@@ -95,10 +104,10 @@ def measure_memory(vmdiag: str, scrapes: int) -> int:
         warm_at = time.monotonic() + 2
         while time.monotonic() < warm_at:
             assert scrape(port)
-        before = resident_kib(pid)
+        before = settled_kib(pid)
         for _ in range(scrapes):
             assert scrape(port)
-        after = resident_kib(pid)
+        after = settled_kib(pid)
     print(f"watch: {before} KiB resident, and {after} KiB after {scrapes} more scrapes")
     return after - before
 

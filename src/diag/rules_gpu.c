@@ -203,6 +203,23 @@ static void report_silent_driver(const struct vd_machine *m, struct vd_verdict *
 	vd_fix(f, VD_AT_HOST, "Drain the node, look for Xids in dmesg, and reboot.");
 }
 
+/* A GPU that failed to start is simply not listed. One that is listed has started since. */
+static void judge_reach(const struct vd_gpu_info *gpu, struct vd_verdict *v)
+{
+	struct vd_finding *f;
+
+	if (gpu->unreachable)
+		f = vd_found(v, VD_OBSERVED, gpu->busid, "The driver cannot reach a GPU.");
+	else if (gpu->init_failure && !gpu->memory_bytes.known)
+		f = vd_found(v, v->machine->gpu->attached.known ? VD_OBSERVED : VD_SUSPECTED,
+			     gpu->busid, "The driver failed to start a GPU, so jobs do not see it.");
+	else
+		return;
+	vd_cite(f, "%s: %s", gpu->busid, vd_or(gpu->unreachable, gpu->init_failure));
+	vd_fix(f, VD_AT_HOST,
+	       "Drain the node and cycle its power. Replace the GPU if the fault returns.");
+}
+
 static bool check_responsive(const struct vd_machine *m, struct vd_verdict *v)
 {
 	bool answered = false;
@@ -213,15 +230,7 @@ static bool check_responsive(const struct vd_machine *m, struct vd_verdict *v)
 		report_silent_driver(m, v);
 	vd_for_each(gpu, &m->gpu->gpus) {
 		answered |= gpu->memory_bytes.known;
-		if (!gpu->unreachable)
-			continue;
-
-		struct vd_finding *f =
-			vd_found(v, VD_OBSERVED, gpu->busid, "The driver cannot reach a GPU.");
-
-		vd_cite(f, "%s: %s", gpu->busid, gpu->unreachable);
-		vd_fix(f, VD_AT_HOST,
-		       "Drain the node and cycle its power. Replace the GPU if the fault returns.");
+		judge_reach(gpu, v);
 	}
 	if (m->gpu->cut_short)
 		vd_not_checked(v, "%s", m->gpu->cut_short);

@@ -61,6 +61,7 @@ static const struct vd_field info_fields[] = {
 	INFO(process_count),
 	VD_LIST(struct vd_gpu_info, processes, vd_gpu_process_type),
 	INFO(unreachable),
+	INFO(init_failure),
 	{ 0 },
 };
 const struct vd_type vd_gpu_info_type = VD_TYPE(struct vd_gpu_info, info_fields, .key = "busid");

@@ -84,6 +84,7 @@ struct vd_gpu_info {
 	VD_ARRAY(struct vd_gpu_process) processes;
 
 	char *unreachable; /* why the driver could not query it */
+	char *init_failure; /* the kernel log's last line on a failed attempt to start it */
 };
 VD_DECLARE(vd_gpu_info)
 

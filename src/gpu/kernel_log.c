@@ -139,6 +139,11 @@ static void read_driver_line(struct reader *reader, const char *message)
 
 		if (gpu && !gpu->bar_unassigned)
 			set_message(&gpu->bar_unassigned, message);
+	} else if (vd_has(message, "RmInitAdapter failed")) {
+		struct vd_gpu_info *gpu = gpu_at(reader, vd_after(message, "GPU "));
+
+		if (gpu)
+			set_message(&gpu->init_failure, message);
 	} else if (vd_has(message, "loading NVIDIA")) {
 		vd_gpu_read_driver_banner(message, reader->facts);
 	}

@@ -171,7 +171,8 @@ TEST(xids_are_read_under_any_prefix)
 		"NVRM: GPU 0000:36:00.0: GPU has fallen off the bus.\n"
 		"NVRM: GPU at PCI:0000:44:00: has fallen off the bus.\n"
 		"nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal\n"
-		"NVRM: BAR1 is 0M @ 0x0 (PCI:0000:52:00.0)\n"
+		"NVRM: GPU 0000:60:00.0: RmInitAdapter failed! (0x62:0x40:1860)\n"
+"NVRM: BAR1 is 0M @ 0x0 (PCI:0000:52:00.0)\n"
 		"NVRM: Xid (PCI:0000:1a:00): 7");
 	const struct vd_gpu_xid *xids = facts->xids.at;
 
@@ -185,6 +186,7 @@ TEST(xids_are_read_under_any_prefix)
 	assert_true(xids[2].code == 79 && xids[2].count == 1);
 	assert_true(vd_same(xids[3].busid, "0000:44:00.0") && xids[3].code == 79);
 	assert_has(vd_gpu_find(facts, "0000:52:00.0")->bar_unassigned, "BAR1");
+	assert_has(vd_gpu_find(facts, "0000:60:00.0")->init_failure, "0x62");
 }
 
 TEST(iommu_faults_keep_the_device_its_driver_and_the_highest_address)

@@ -166,7 +166,8 @@ TEST(an_iommu_fault_points_to_a_bar_only_from_a_nic_or_gpu_at_a_high_address)
 TEST(a_lost_gpu_and_a_failed_dcgm_test_are_named)
 {
 	EXPECT({ VD_GPU_UNRESPONSIVE, VD_ERROR, ONE("'unreachable': 'GPU is lost'") },
-	       { VD_GPU_UNRESPONSIVE, QUIET, ONE("'memory_bytes': 1") },
+	       { VD_GPU_UNRESPONSIVE, VD_ERROR, ONE("'init_failure': 'failed'") },
+	       { VD_GPU_UNRESPONSIVE, QUIET, ONE("'init_failure': 'failed', 'memory_bytes': 1") },
 	       { VD_GPU_DCGM_FAILED, VD_ERROR, DCGM("fail") },
 	       { VD_GPU_DCGM_FAILED, VD_WARNING, DCGM("warn") },
 	       { VD_GPU_DCGM_FAILED, QUIET, DCGM("pass") });
