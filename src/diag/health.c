@@ -2,15 +2,6 @@
 
 #include "diag/gpu_rules.h"
 
-static enum vd_cause_id cause_named(const char *id)
-{
-	for (int cause = VD_NO_CAUSE + 1; cause < VD_CAUSE_COUNT; cause++) {
-		if (vd_same(vd_cause(cause)->id, id))
-			return cause;
-	}
-	return VD_NO_CAUSE;
-}
-
 int vd_health_policy_parse(struct vd_health_policy *policy, const struct vd_strings *words,
 			   struct vd_error *err)
 {
@@ -21,8 +12,8 @@ int vd_health_policy_parse(struct vd_health_policy *policy, const struct vd_stri
 			policy->level = VD_WARNING;
 		else if (vd_same(*word, "error"))
 			policy->level = policy->level ? policy->level : VD_ERROR;
-		else if (cause_named(*word))
-			policy->named[cause_named(*word)] = true;
+		else if (vd_cause_named(*word))
+			policy->named[vd_cause_named(*word)->cause] = true;
 		else if (!vd_same(*word, "never"))
 			return vd_fail(
 				err, VD_ERR_USAGE,

@@ -212,7 +212,8 @@ static void judge_reach(const struct vd_gpu_info *gpu, struct vd_verdict *v)
 		f = vd_found(v, VD_OBSERVED, gpu->busid, "The driver cannot reach a GPU.");
 	else if (gpu->init_failure && !gpu->memory_bytes.known)
 		f = vd_found(v, v->machine->gpu->attached.known ? VD_OBSERVED : VD_SUSPECTED,
-			     gpu->busid, "The driver failed to start a GPU, so jobs do not see it.");
+			     gpu->busid,
+			     "The driver failed to start a GPU, so jobs do not see it.");
 	else
 		return;
 	vd_cite(f, "%s: %s", gpu->busid, vd_or(gpu->unreachable, gpu->init_failure));

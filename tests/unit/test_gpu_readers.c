@@ -172,7 +172,7 @@ TEST(xids_are_read_under_any_prefix)
 		"NVRM: GPU at PCI:0000:44:00: has fallen off the bus.\n"
 		"nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal\n"
 		"NVRM: GPU 0000:60:00.0: RmInitAdapter failed! (0x62:0x40:1860)\n"
-"NVRM: BAR1 is 0M @ 0x0 (PCI:0000:52:00.0)\n"
+		"NVRM: BAR1 is 0M @ 0x0 (PCI:0000:52:00.0)\n"
 		"NVRM: Xid (PCI:0000:1a:00): 7");
 	const struct vd_gpu_xid *xids = facts->xids.at;
 
