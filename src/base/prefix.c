@@ -197,7 +197,7 @@ bool vd_prompt_scan(const char *line, struct vd_prompt *prompt)
 	const char *command = scan_named_prompt(at, prompt);
 
 	if (!command && vd_starts(at, "$ "))
-		command = at + 1;
+		command = vd_or(scan_named_prompt(at + 2, prompt), at + 1);
 	if (!command && vd_starts(at, "PS ") && at[strcspn(at, ">\n")] == '>')
 		command = strchr(at, '>') + 1;
 	if (!command && *at && strchr("#+%>", *at) && at[1] == ' ' && is_known_command(at + 2))

@@ -32,6 +32,7 @@ struct vd_text_stream {
 	enum encoding encoding;
 	uint32_t high_surrogate;
 	bool saw_newline;
+	size_t textless_bytes; /* zeros in a row, of which /dev/zero has no end */
 	struct vd_buffer plain; /* not yet decoded */
 	struct vd_buffer decoded; /* not yet a whole line */
 };
@@ -102,6 +103,22 @@ static int unpack_some(struct vd_text_stream *stream, struct vd_error *err)
 	return 0;
 }
 
+/* Zeros alone do not tell: a crash, or writers that share a file over NFS, leave runs of them. */
+static bool is_binary(const struct vd_buffer *head)
+{
+	size_t length = VD_MIN(head->size_bytes, (size_t)HEAD_BYTES);
+
+	if (!memchr(head->bytes, '\0', length))
+		return false;
+	for (size_t i = 0; i < length; i++) {
+		unsigned char c = (unsigned char)head->bytes[i];
+
+		if (c && c < ' ' && !strchr("\a\b\t\n\r\033", c))
+			return true;
+	}
+	return false;
+}
+
 static const char *binary_kind(const struct vd_buffer *head)
 {
 	static const struct {
@@ -120,8 +137,6 @@ static const char *binary_kind(const struct vd_buffer *head)
 		{ 0, "\xff\xd8\xff", "an image; vmdiag needs the text" },
 		{ 0, "%PDF-", "a PDF document; vmdiag needs the text" },
 	};
-	/* A log that was emptied while a job wrote to it starts with a hole. */
-	size_t hole = 0;
 
 	for (size_t i = 0; i < VD_COUNT(marks); i++) {
 		size_t length = strlen(marks[i].mark);
@@ -130,11 +145,7 @@ static const char *binary_kind(const struct vd_buffer *head)
 		    memcmp(head->bytes + marks[i].offset, marks[i].mark, length) == 0)
 			return marks[i].what;
 	}
-	while (hole < head->size_bytes && !head->bytes[hole])
-		hole++;
-	if (memchr(head->bytes + hole, '\0', VD_MIN(head->size_bytes - hole, (size_t)HEAD_BYTES)))
-		return "binary data, not text";
-	return hole && hole == head->size_bytes ? "binary data, not text" : NULL;
+	return is_binary(head) ? "binary data, not text" : NULL;
 }
 
 /* UTF-16 without a mark: ASCII, with a zero as every other byte. */
@@ -184,7 +195,6 @@ static void decode_utf16(struct vd_text_stream *stream)
 	vd_buffer_consume(&stream->plain, i);
 }
 
-/* Processes that share a log over NFS leave holes of zeros in it. */
 static void decode_bytes(struct vd_text_stream *stream)
 {
 	const char *end = stream->plain.bytes + stream->plain.size_bytes;
@@ -192,9 +202,9 @@ static void decode_bytes(struct vd_text_stream *stream)
 	for (const char *at = stream->plain.bytes; at < end;) {
 		size_t length = strlen(at);
 
-		if (length)
-			vd_buffer_add(&stream->decoded, at, length);
-		at += length + 1;
+		vd_buffer_add(&stream->decoded, at, length);
+		for (at += length; at < end && !*at;)
+			at++;
 	}
 	stream->plain.size_bytes = 0;
 }
@@ -306,6 +316,10 @@ int vd_text_stream_read(struct vd_text_stream *stream, struct vd_buffer *text, s
 
 		if (unpack_some(stream, err))
 			return -1;
+		stream->textless_bytes += stream->plain.size_bytes;
+		if (stream->textless_bytes > VD_TEXT_MAX_BYTES && stream->fd >= 0)
+			return vd_fail(err, VD_ERR_INPUT, "%s: %zu MiB with no text", stream->name,
+				       VD_TEXT_MAX_BYTES >> 20);
 		if (!stream->encoding && stream->plain.size_bytes < HEAD_BYTES && !stream->ended)
 			continue;
 		if (!stream->encoding && decide_encoding(stream, err))
@@ -314,6 +328,8 @@ int vd_text_stream_read(struct vd_text_stream *stream, struct vd_buffer *text, s
 			decode_bytes(stream);
 		else
 			decode_utf16(stream);
+		if (stream->decoded.size_bytes > searched_bytes)
+			stream->textless_bytes = 0;
 		hand_on_lines(stream, searched_bytes, text);
 	}
 	return !stream->ended;

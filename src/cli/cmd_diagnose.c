@@ -1,6 +1,11 @@
 #include "cli/command.h"
+#include "reports/counters.h"
+#include "reports/fleet.h"
 #include "reports/inputs.h"
 #include "reports/nccl.h"
+#include "reports/paths.h"
+#include "reports/rdma.h"
+#include "reports/sweep.h"
 #include "run/files.h"
 
 #include <limits.h>
@@ -20,10 +25,21 @@ static const struct vd_option options[] = {
 	{ 0 },
 };
 
+/* The verdict should be on the first screen. A file, or --verbose, has what it rests on too. */
 static void report(struct vd_term *term, const struct vd_result *result)
 {
 	vd_report_inputs(term, result);
 	vd_report_nccl(term, result);
+	vd_report_fleet(term, result);
+	if (!term->verbose && term->out == stdout)
+		return;
+	vd_report_ports(term, result);
+	vd_report_rdma(term, result);
+	vd_report_counters_moved(term, result);
+	vd_report_sweep(term, result);
+	vd_report_transports(term, result);
+	vd_report_storage(term, result);
+	vd_report_binding(term, result);
 }
 
 static int check_something_was_read(const struct vd_evidence *evidence, struct vd_error *err)

@@ -194,6 +194,31 @@ static struct vd_real from_ports(const struct vd_evidence *evidence, const struc
 	return gbps;
 }
 
+static struct vd_real from_topology(const struct vd_evidence *evidence,
+				    const struct vd_nccl_host *host, const struct vd_strings *names)
+{
+	const struct vd_machine *machine = topology_machine(evidence, host);
+
+	for (size_t i = 0; machine && machine->topo && i < machine->topo->trees.count; i++) {
+		const struct vd_topo_tree *tree = &machine->topo->trees.at[i];
+		struct vd_real gbps = { .known =
+						names->count && tree->source == VD_TOPO_FROM_DUMP };
+
+		vd_for_each(name, names) {
+			int net = vd_topo_find(tree, VD_TOPO_NET, *name);
+
+			gbps.known &=
+				net != VD_TOPO_NONE && vd_topo_at(tree, net)->speed_mbps.value > 0;
+			if (gbps.known)
+				gbps.value +=
+					(double)vd_topo_at(tree, net)->speed_mbps.value / 1000;
+		}
+		if (gbps.known)
+			return gbps;
+	}
+	return (struct vd_real){ 0 };
+}
+
 static struct vd_real from_log(const struct vd_nccl_host *host, size_t used)
 {
 	const struct vd_nccl_graph *graph = host->graph;
@@ -237,6 +262,10 @@ struct vd_real vd_nccl_ceiling_gbytes_s(const struct vd_evidence *evidence,
 	} else if (!gbps.known && !vd_nccl_uses_sockets(host)) {
 		gbps = from_log(host, used);
 		by = ", by NCCL's log";
+	}
+	if (!gbps.known) {
+		gbps = from_topology(evidence, host, nics);
+		by = ", by NCCL's topology dump";
 	}
 	if (!gbps.known)
 		return gbps;

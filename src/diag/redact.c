@@ -27,7 +27,7 @@ static bool is_one_of(const char *key, const char *words)
 
 static bool holds_a_host(const char *key)
 {
-	return is_one_of(key, " node nodes hostname machine ");
+	return is_one_of(key, " node nodes from_node to_node hostname machine ");
 }
 
 static bool holds_prose(const char *key)
@@ -118,6 +118,8 @@ static void learn_names(struct redaction *redaction, struct vd_evidence *evidenc
 	}
 	for (size_t i = 0; evidence->roster && i < evidence->roster->agents.count; i++)
 		learn_host(redaction, evidence->roster->agents.at[i].name);
+	if (evidence->baseline)
+		learn_names(redaction, evidence->baseline);
 	vd_struct_each_string(&vd_evidence_type, evidence, learn_from_string, redaction);
 }
 
@@ -200,6 +202,12 @@ static void drop_free_text(struct vd_evidence *evidence)
 		vd_set(&job->command_line, NULL);
 		vd_set(&job->comm_id, NULL);
 	}
+	vd_for_each(run, &evidence->storage_runs) {
+		if (run->folder)
+			vd_set(&run->folder, "(redacted)");
+	}
+	if (evidence->baseline)
+		drop_free_text(evidence->baseline);
 	vd_for_each(input, &evidence->inputs) {
 		char *quote = input->unused ? strstr(input->unused, "; it starts ") : NULL;
 

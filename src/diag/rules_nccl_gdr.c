@@ -146,8 +146,12 @@ static bool judge_dump(struct vd_verdict *v, const struct vd_machine *m,
 		if (vd_is_false(node->gdr) && (node->guid || vd_starts(node->name, "mlx")))
 			lacking = node;
 	}
+	/* Where every NIC is far from the GPUs, NCCL would not use it anyway. */
 	if (lacking && !offered && !vd_nccl_already(v, v->cause))
-		vd_cite(found_no_gdr(v, VD_ERROR, VD_OBSERVED, m->name, drivers_lack_gdr),
+		vd_cite(found_no_gdr(v,
+				     vd_is_false(vd_nccl_machine_has_near_pair(m)) ? VD_NOTE :
+										     VD_ERROR,
+				     VD_OBSERVED, m->name, drivers_lack_gdr),
 			"%s: net %s has gdr=\"0\"", vd_or(tree->file, m->name),
 			vd_topo_label(lacking));
 	return offered;

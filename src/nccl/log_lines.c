@@ -359,6 +359,8 @@ static const char *skip_labels(const char *line)
 	const char *name;
 	size_t name_bytes;
 
+	/* A quotation in Markdown. */
+	line += *line != '>' ? 0 : 1 + (line[1] == ' ');
 	line = vd_skip_stamp(vd_skip_rank_label(vd_skip_stamp(line)));
 
 	const char *rest = vd_skip_host_label(line, &name, &name_bytes);

@@ -9,6 +9,8 @@
 #define LINES_PER_HOST 3
 /* Up to this many interleaved hosts get blank lines for the others', so that numbers stay true. */
 #define MOST_PADDED_HOSTS 8
+/* If this many lines at the top lack a prefix, the rest is not searched for it. */
+#define HOPELESS_LINES 200
 #define LONGEST_COMMAND_BYTES 512
 
 enum prefix {
@@ -59,7 +61,7 @@ static bool has_prefix(const struct vd_text *text, enum prefix prefix)
 	size_t all = 0;
 	size_t distinct = 0;
 
-	while (vd_lines_next(&lines)) {
+	while ((with || all < HOPELESS_LINES) && vd_lines_next(&lines)) {
 		struct label label = { lines.line, 0 };
 		struct vd_prompt prompt;
 
@@ -71,7 +73,7 @@ static bool has_prefix(const struct vd_text *text, enum prefix prefix)
 		with++;
 		all++;
 		lines.line[label.name - lines.line + label.length] = '\0';
-		if (!vd_map_get(&names, lines.line, NULL)) {
+		if (prefix >= RANK && !vd_map_get(&names, lines.line, NULL)) {
 			vd_map_put(&names, lines.line, 0);
 			distinct++;
 		}

@@ -1,6 +1,7 @@
 #include "run/files_text.h"
 
 #include "diag/result.h"
+#include "pci/lspci.h"
 #include "run/files_parts.h"
 #include "run/kinds_nccl.h"
 
@@ -112,6 +113,17 @@ static void name_near_ends(struct vd_evidence *evidence, size_t first_run, const
 	}
 }
 
+/* One command for each device is still one input. */
+static bool continues_last_input(const struct vd_evidence *evidence, const struct vd_input *input)
+{
+	const struct vd_input *last =
+		evidence->inputs.count ? &evidence->inputs.at[evidence->inputs.count - 1] : NULL;
+
+	return last && input->line.known && !input->unused && !input->note && !last->unused &&
+	       vd_same(last->file, input->file) && vd_same(last->kind, input->kind) &&
+	       vd_same(last->machine, input->machine);
+}
+
 static void read_kind(struct vd_evidence *evidence, const struct vd_kind *kind,
 		      const struct vd_text *text, const struct vd_origin *origin, bool is_part)
 {
@@ -130,7 +142,10 @@ static void read_kind(struct vd_evidence *evidence, const struct vd_kind *kind,
 	if (!input.unused)
 		input.machine = vd_copy(vd_files_place(evidence, facts, origin, input.kind));
 	name_near_ends(evidence, runs, origin->host);
-	*vd_push(&evidence->inputs) = input;
+	if (continues_last_input(evidence, &input))
+		vd_struct_clear(&vd_input_type, &input);
+	else
+		*vd_push(&evidence->inputs) = input;
 }
 
 static bool is_structured(const char *bytes)
@@ -326,6 +341,10 @@ static int read_stream(struct vd_evidence *evidence, struct vd_text_stream *stre
 	text = (struct vd_text){ origin->path, bytes.bytes, bytes.size_bytes, 0 };
 	if (is_result(text.bytes)) {
 		read_result(evidence, &text, origin);
+		return 0;
+	}
+	if (vd_lspci_is_all(&text)) {
+		read_kind(evidence, &vd_pci_kinds[0], &text, origin, false);
 		return 0;
 	}
 	if (!vd_nccl_is_tests_json(&text) && read_jobs(evidence, &bytes, NULL, origin, err))

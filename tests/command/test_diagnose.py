@@ -1,0 +1,194 @@
+"""`vmdiag diagnose` on files as people save them, and --redact."""
+import gzip
+import ipaddress
+import json
+import os
+import re
+
+import pytest
+
+from harness import vmdiag
+from nccl_logs import Job, devinfo, diagnose, matrix, verdict
+
+FILES = [str(Job(gdr="", busbw=22)), devinfo(mtu=1024), matrix("PXB")]
+
+
+def prefixed(prefix):
+    return lambda text: "".join(prefix + line for line in text.splitlines(keepends=True))
+
+
+SAVED = {
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "colours": lambda text: re.sub(r"(\w+)", "\033[1;32m\\1\033[0m", text),
+    "script": lambda text: f"\033]0;n1: ~\a\033[?2004hops@n1:~$ cta\b\bat x\r\n\033[?2004l\r{text}",
+    "holes": lambda text: "\0" * 70000 + text.replace("\n", "\n\0\0\0", 2),
+    "prompts": lambda text: f"(base) [root@n1 ~]# cat x\n{text}[root@n1 ~]# ",
+    "fence": lambda text: f"It is slow.\n\n```text\n{text}```\nAny ideas?\n",
+    "quoted": prefixed("> "),
+    "indented": prefixed("    "),
+    "spaces for tabs": lambda text: text.expandtabs(),
+    "no-break spaces": lambda text: text.expandtabs().replace(" ", "\u00a0"),
+    "kubectl's stamps": prefixed("2025-03-01T10:00:00.123456789Z "),
+    "ts's stamps": prefixed("Mar  1 10:00:00 "),
+    "stamps in brackets": prefixed("[2025-03-01 10:00:00,123] "),
+    "pdsh": prefixed("n1: "),
+    "stamps and hosts": prefixed("10:00:00 n1: "),
+    "srun": prefixed(" 0: "),
+    "mpirun": prefixed("[1,0]<stdout>:"),
+    "torchrun": prefixed("[rank0]:"),
+}
+
+
+@pytest.fixture(name="clean", scope="module")
+def clean_verdict(tmp_path_factory):
+    run = diagnose(tmp_path_factory.mktemp("clean"), *FILES)
+    assert run.alarms[:2] == ["gdr-unavailable", "mtu-small"]
+    return verdict(run)
+
+
+def kinds(run):
+    return [(i["kind"], i.get("machine")) for i in run.result["inputs"]]
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_reads_alike_however_it_was_saved(way, clean, tmp_path):
+    assert verdict(diagnose(tmp_path, *map(SAVED[way], FILES))) == clean
+
+
+def test_a_transcript_is_cut_at_its_prompts(clean, tmp_path):
+    commands = ["mpirun -np 12 all_reduce_perf", "ibv_devinfo -v", "nvidia-smi topo -m"]
+    text = "".join(f"ops@n1:~$ {command}\n{out}" for command, out in zip(commands, FILES))
+    run = diagnose(tmp_path, text + "ops@n1:~$ ls\nx\n$ ibstat\nibstat: command not found\n")
+    assert verdict(run) == clean
+    assert [machine for _, machine in kinds(run)] == [None, "n1", "n1", None]
+    assert run.result["inputs"][1]["line"] == FILES[0].count("\n") + 2
+    assert "not found" in run.result["inputs"][3]["unused"]
+
+
+def test_outputs_with_nothing_between_them_are_all_read(clean):
+    assert verdict(vmdiag("diagnose", "-", "--json", stdin="".join(FILES))) == clean
+
+
+def test_interleaved_hosts_become_machines(tmp_path):
+    one = prefixed("n1: ")(devinfo()).splitlines(keepends=True)
+    two = prefixed("n2: ")(devinfo(node=2, mtu=1024)).splitlines(keepends=True)
+    mixed = "".join(map(str.__add__, one, two))
+    run = diagnose(tmp_path, "$ pdsh -w n[1-2] ibv_devinfo -v\n" + mixed)
+    assert [machine for _, machine in kinds(run)] == ["n1", "n2"]
+    assert "mtu-mismatch" in run.alarms
+
+
+def test_files_of_different_devices_are_never_merged(tmp_path):
+    run = diagnose(tmp_path, devinfo(), devinfo(node=2, mtu=1024), devinfo())
+    assert [machine for _, machine in kinds(run)] == ["machine", "1.txt", "machine"]
+    assert "mtu-mismatch" in run.alarms
+
+
+def test_a_folder_for_each_node_names_the_nodes(tmp_path):
+    for node in (1, 2):
+        (tmp_path / f"gpu{node}").mkdir()
+        (tmp_path / f"gpu{node}" / "a.txt").write_text(matrix("PIX"))
+        (tmp_path / f"gpu{node}" / "b.txt").write_text(devinfo(node=node))
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    run = vmdiag("diagnose", tmp_path, "--json")
+    assert [machine for _, machine in kinds(run)] == ["gpu1", "gpu1", "gpu2", "gpu2", None, None]
+
+
+def test_a_table_and_the_logs_of_its_ranks_are_one_job(clean, tmp_path):
+    job = Job(gdr="", busbw=22)
+    logs = ["".join(re.findall(f"(?m)^{host}:.*\n", job.log())) for host in job.hosts]
+    run = diagnose(tmp_path, logs[0], job.head() + job.table(), *logs[1:], *FILES[1:])
+    assert verdict(run) == clean
+
+
+def test_a_log_too_large_to_hold_is_streamed(clean, tmp_path):
+    job = Job(gdr="", busbw=22)
+    calls = "n1:700:700 [0] NCCL INFO AllReduce: opCount 1 sendbuff 0x7f count 1024\n" * 150000
+    run = diagnose(tmp_path, job.head() + calls + job.log() + job.table(), *FILES[1:])
+    assert verdict(run) == clean
+    number = int(run.finding("gdr-unavailable")["evidence"][0].split(":")[1])
+    assert "[receive]" in (tmp_path / "0.txt").read_text().split("\n")[number - 1]
+
+
+def test_nccl_tests_json_keeps_only_nccl_settings(tmp_path):
+    half = {"time": 1.0, "alg_bw": 20.0, "bus_bw": 30.0, "nwrong": 2}
+    devices = [{"rank": i, "pid": 5, "hostname": f"n{i}"} for i in range(4)]
+    run = diagnose(tmp_path, json.dumps({
+        "args": ["./all_reduce_perf"], "env": ["TOKEN=secret", "NCCL_ALGO=Ring"],
+        "nccl_version": 22703, "config": {"minimum_bytes": 8, "devices": devices},
+        "results": [{"size": 1 << 31, "out_of_place": half, "in_place": half}],
+        "out_of_bounds": {"count": 1}}))
+    assert run.alarms == ["wrong-results"] and "secret" not in run.out
+    assert run.result["nccl_runs"][0]["algorithm"] == "Ring"
+
+
+@pytest.mark.parametrize("content, reason", [
+    (b"", "empty"),
+    (b"PK\3\4\0\0", "zip archive"),
+    (b"\x89PNG\r\n\x1a\n\0\0", "image"),
+    (b"\x7fELF\2\1\1\0\0\0", "binary"),
+    (gzip.compress(FILES[0].encode())[:-40], "cut short"),
+    (b'{"format": 1, "vmdiag": "0", "evidence": {"machi', "cut short"),
+    (b'{"format": 99, "vmdiag": "0", "evidence": {}}', "upgrade"),
+    (b"Dear all,\nit is slow.\n", 'starts "Dear all,"'),
+], ids=range(8))
+def test_a_useless_file_is_set_aside_with_the_reason(content, reason, tmp_path):
+    assert reason in diagnose(tmp_path, content, devinfo()).result["inputs"][0]["unused"]
+    alone = vmdiag("diagnose", "0.txt", cwd=tmp_path)
+    assert alone.status == 2 and "0.txt" in alone.err and reason in " ".join(alone.err.split())
+
+
+def test_a_log_that_is_cut_short_says_so(tmp_path):
+    run = diagnose(tmp_path, str(Job()).rsplit("47.50", 1)[0], devinfo())
+    assert "cut short" in run.result["inputs"][0]["note"]
+    assert run.alarms == [] and "wrong-results" in run.not_checked
+    assert "healthy" not in vmdiag("diagnose", "0.txt", "1.txt", cwd=tmp_path).out
+
+
+@pytest.mark.parametrize("args", [[], ["absent"], ["--before", "/dev/null"]])
+def test_wrong_usage_gives_status_2(args):
+    assert vmdiag("diagnose", *args).status == 2
+
+
+def test_a_saved_result_gives_the_same_verdict_alone_and_with_more(clean, tmp_path):
+    diagnose(tmp_path, *FILES[:2], flags=["-o", "saved.json"])
+    assert verdict(vmdiag("diagnose", "saved.json", "-", "--json", cwd=tmp_path,
+                          stdin=FILES[2])) == clean
+
+
+def test_the_report_fits_a_terminal(tmp_path):
+    diagnose(tmp_path, *FILES, "\033[2J\x07hello")
+    out = vmdiag("diagnose", ".", cwd=tmp_path).out
+    assert max(map(len, out.splitlines())) <= 80 and "\x07" not in out
+    assert "nccl-log" in out and "Not used" in out and "12 ranks, 3 nodes" in out
+
+
+def test_redaction_hides_identities_and_keeps_the_verdict(tmp_path):
+    job = Job(("acme-gpu-01", "acme-gpu-02", "falcon"), env={"NCCL_TOPO_FILE": "/home/jo/t.xml"},
+              each=("NET/IB: Dev 0 Port 1 qpn 9 mtu 5 GID 3 (0/10914ACFFFF0000)",),
+              warnings=("NET/IB: Got completion from peer 192.0.2.5<4001> with status=12 "
+                        "(Send) localGid fe80::ba3f:d2ff:fec1:77a0 remoteGidsfd00:77::beef",))
+    files = [f"$ mpirun -H acme-spare all_reduce_perf -b 8\n{job}",
+             "jo@acme-gpu-01.corp.acme.test:~$ ibv_devinfo -v\n" + devinfo(),
+             "jo@falcon:~$ ibv_devinfo -v\n" + devinfo(node=2, mtu=1024)]
+    plain = diagnose(tmp_path, *files)
+    hidden = diagnose(tmp_path, *files, flags=["--redact", "-o", "public.json"])
+    for secret in ("acme", "falcon", "/jo/", "192.0.2", "172.20.9", "c1:77a0", "10914AC", "beef"):
+        assert secret in plain.out and secret not in hidden.out
+    assert verdict(hidden) == verdict(plain)
+    assert verdict(vmdiag("diagnose", "public.json", "--json", cwd=tmp_path)) == verdict(plain)
+    assert diagnose(tmp_path, *files, flags=["--redact"]).out == hidden.out
+
+    evidence = hidden.result["evidence"]
+    first, second = (machine["ports"]["ports"] for machine in evidence["machines"])
+    assert evidence["machines"][1]["name"] == evidence["nccl_jobs"][0]["hosts"][2]["name"]
+    assert first[0]["gids"][0]["address"][-3:] == first[0]["node_guid"][-3:]
+    rails = [[int(ipaddress.ip_address(port["gids"][1]["address"])) >> 8 for port in ports]
+             for ports in (first, second)]
+    assert rails[0] == rails[1] and rails[0][0] != rails[0][1]

@@ -1,0 +1,223 @@
+"""Each rule on NCCL's jobs: it fires, a near miss does not, and no evidence is no pass."""
+import json
+
+import pytest
+
+from nccl_logs import GIB, Job, devinfo, diagnose, graph, matrix
+
+RING = {"NCCL_ALGO": "Ring"}
+TREE = {"NCCL_ALGO": "Tree"}
+PAIR = ("n1", "n2")
+SOCKETS = {"nics": (), "network": "Socket", "gdr": "", "used": (0,), "busbw": 2.0}
+STAGED = {"gdr": "", "busbw": 22.0}
+THREE = {"nics": ("mlx5_0:1/RoCE", "mlx5_1:1/RoCE", "mlx5_2:1/RoCE")}
+INFINIBAND = {"nics": ("mlx5_0:1/IB", "mlx5_1:1/IB")}
+NO_MEMORY = "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"
+REFUSED = "Call to ibv_modify_qp failed with error No such device"
+RAIL_1 = "::ffff:172.11.9.1"
+UNREAD = "Could not open XML topology file {} : No such file or directory"
+AFFINITY = ("ncclTopoGetCpuAffinity: Affinity for GPU 0 is empty, ignoring. "
+            "(GPU affinity = {} ; CPU affinity = {}).")
+QP = "NET/IB: NCCL Dev 0 IbDev 0 Port 1 qpn 9 mtu {} GID 3 (0/1090AACFFFF0000) fifoRkey=0x1"
+ATS = ("Device #1:\n----------\n\nDevice type:    ConnectX7\nDevice:         mlx5_0\n\n"
+       "Configurations:          Next Boot\n         ATS_ENABLED     {}\n")
+DUMP = ('<system version="1"><cpu numaid="0"><pci busid="0000:10:00.0" class="0x060400">'
+        '<pci busid="0000:12:00.0" class="0x030200"><gpu dev="0" sm="80" rank="0" gdr="1"/></pci>'
+        '<pci busid="0000:13:00.0" class="0x020700"><nic><net name="mlx5_0" dev="0" port="1" '
+        'speed="200000" guid="0xa1" gdr="{}"/></nic></pci></pci></cpu></system>\n')
+
+
+def completion(status, local="::ffff:172.20.9.1", remote="::ffff:172.20.9.2"):
+    return (f"NET/IB: Got completion from peer 192.0.2.5<4001> with status={status} opcode=0 len=0 "
+            f"vendor err 129 (Send) localGid {local} remoteGids{remote} hca mlx5_0",)
+
+
+def ulimit(kib):
+    return f"$ ulimit -l\n{kib}\n"
+
+
+def capture(node, **facts):
+    port = {"name": "mlx5_0", "device": "mlx5_0", "number": 1, "state": "active"} | facts
+    machine = {"name": "n1", "node": node, "ports": {"ports": [port]}}
+    return json.dumps({"format": 1, "vmdiag": "0", "evidence": {"machines": [machine]}})
+
+
+LIMITED = {"memlock_unlimited": False, "memlock_bytes": 8 << 20}
+DRIVER = {"gpu_driver_version": "550.1", "peermem": False}
+
+# The id, whether the files are a guest's, files that rank it first, and files that must not.
+CASES = {
+    "socket, a device cannot be opened": (
+        "socket-fallback", False, [Job(**SOCKETS, each=("NET/IB : Unable to open device mlx5_0",))],
+        [Job(**SOCKETS, each=("NET/IB : No device found.",))]),
+    "socket, beside ports": (
+        "socket-fallback", False, [Job(**SOCKETS), devinfo()],
+        [Job(**SOCKETS | {"used": ()}, hosts=("n1",)), devinfo()]),
+    "socket, in a container": (
+        "socket-fallback", False, [capture({}, can_open=False)], [capture({}, can_open=True)]),
+    "gdr, by the log": (
+        "gdr-unavailable", False,
+        [Job(**STAGED, each=("NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'",))],
+        [Job(each=("NET/Socket : GPU Direct RDMA Disabled for HCA 0 'eth0'",))]),
+    "gdr, on a near pair": (
+        "gdr-unavailable", False, [Job(**STAGED), matrix("PXB")], [Job(**STAGED), matrix("PHB")]),
+    "gdr, by the drivers": (
+        "gdr-unavailable", False, [capture(DRIVER | {"dmabuf": False})],
+        [capture(DRIVER | {"dmabuf": True})]),
+    "gdr, by the dump": ("gdr-unavailable", False, [DUMP.format(0)], [DUMP.format(1)]),
+    "management NIC": (
+        "wrong-nic", False, [Job(**THREE, used=(0, 1, 2), busbw=9), devinfo((200, 200, 25))],
+        [Job(**THREE), devinfo((200, 200, 25))]),
+    "rail left out": (
+        "wrong-nic", False, [Job(env=RING | {"NCCL_IB_HCA": "mlx5_0,mlx5_1"}), devinfo((200,) * 3)],
+        [Job(gpus=2, env=RING | {"NCCL_IB_HCA": "mlx5_0,mlx5_1"}), devinfo((200,) * 3)]),
+    "RoCE among InfiniBand": (
+        "wrong-nic", False, [Job(nics=("mlx5_0:1/IB", "mlx5_1:1/RoCE"))],
+        [Job(nics=("mlx5_0:1/IB", "mlx5_1:1/RoCE"), used=(0,))]),
+    "tree": ("two-node-misread", False, [Job(PAIR, env=TREE, busbw=60)], [Job(PAIR)]),
+    "above the ceiling": (
+        "two-node-misread", False, [Job(PAIR, env={}, busbw=60), devinfo()],
+        [Job(PAIR, env={}, busbw=83), devinfo()]),
+    "one CPU": (
+        "cpu-binding", False, [Job(each=("Setting affinity for GPU 0 to 010000,00000000",))],
+        [Job(each=("Setting affinity for GPU 0 to 0-15,32-47",))]),
+    "far CPUs": (
+        "cpu-binding", False, [Job(each=(AFFINITY.format("0-15", "16-19"),))],
+        [Job(each=(AFFINITY.format("", "0-31"),))]),
+    "file's affinity": (
+        "topo-affinity-wrong", True,
+        [Job(env=RING | {"NCCL_TOPO_FILE": "/t.xml"}, each=(AFFINITY.format("64-79", "0-31"),))],
+        [Job(each=(AFFINITY.format("64-79", "0-31"),))]),
+    "registration fails": (
+        "memlock-low", False, [Job(warnings=(NO_MEMORY,))],
+        [ulimit("unlimited") + str(Job(warnings=(NO_MEMORY,)))]),
+    "low limit": ("memlock-low", False, [ulimit(65536)], [ulimit(2 << 20)]),
+    "node's limit": (
+        "memlock-low", False, [capture(LIMITED)], [capture(LIMITED | {"cap_ipc_lock": True})]),
+    "P2P off": (
+        "nccl-setting-harmful", False, [Job(env=RING | {"NCCL_P2P_DISABLE": "1."})],
+        [Job(gpus=1, env=RING | {"NCCL_P2P_DISABLE": "1."})]),
+    "verbs off": (
+        "nccl-setting-harmful", False, [Job(**SOCKETS, env={"NCCL_IB_DISABLE": "1."}), devinfo()],
+        [Job(env=RING | {"NCCL_IB_DISABLE": "0."})]),
+    "few channels": (
+        "nccl-setting-harmful", False, ["NCCL_MAX_NCHANNELS=2\n"], ["NCCL_MAX_NCHANNELS=32\n"]),
+    "node's setting": (
+        "nccl-setting-harmful", False,
+        [capture({"settings": [{"name": "NCCL_PROTO", "value": "LL"}]})],
+        [capture({"settings": [{"name": "NCCL_PROTO", "value": "LL128"}]})]),
+    "wrong values": (
+        "wrong-results", False, [Job(wrong=3)], [str(Job(wrong=3)).replace("      3", "    N/A")]),
+    "topology file": (
+        "topo-file-unread", True,
+        [Job(**STAGED, env=RING | {"NCCL_TOPO_FILE": "/t.xml"}, each=(UNREAD.format("/t.xml"),))],
+        [Job(each=(UNREAD.format("/var/run/nvidia-topologyd/virtualTopology.xml"),))]),
+    "flat graph": (
+        "guest-topology-flat", True, [Job(**STAGED, each=graph())], [Job(each=graph(24.0))]),
+    "flat graph, no indents": (
+        "guest-topology-flat", True, [Job(**STAGED)],
+        [Job(each=[line.strip() for line in graph(24.0)])]),
+    "far NICs": (
+        "nic-far-from-gpu", False, [Job(**STAGED, each=graph())], [Job(each=graph())]),
+    "QEMU's link": (
+        "topo-link-speed-wrong", False,
+        [Job(each=graph(0.2, "nChannels 1, bw 0.120000/0.120000"), busbw=11)],
+        [Job(each=graph(0.2))]),
+    "no NUMA": (
+        "guest-numa-hidden", True, [Job(each=graph(24.0, numa="ffffffffffffff", gpus=8), busbw=45,
+                                        size=GIB // 2)],
+        [Job(each=graph(24.0, numa="ffffffffffffff"))]),
+    "strict order": (
+        "relaxed-ordering-off", True, [Job(relaxed="")], [Job(relaxed="", version="2.10.3")]),
+    "no dma-buf": (
+        "ats-unused", True, [Job(dmabuf=False), ATS.format("True(1)")],
+        [Job(), ATS.format("True(1)")]),
+    "link-local GID": (
+        "gid-wrong", False, [Job(warnings=completion(12, "fe80::1", "fe80::2"))],
+        [Job(warnings=completion(12))]),
+    "refused GID": (
+        "gid-wrong", False, [Job(warnings=(REFUSED,))],
+        [Job(**INFINIBAND, warnings=(REFUSED,))]),
+    "no answer": ("node-unreachable", False, [Job(warnings=completion(12))], [Job()]),
+    "across rails": (
+        "cross-rail", False,
+        [Job(warnings=completion(12, RAIL_1, "::ffff:172.10.9.2"), each=(QP.format(5),))],
+        [Job(warnings=completion(12, RAIL_1, "::ffff:172.12.9.2"), each=(QP.format(5),))]),
+    "invalid request": (
+        "mtu-mismatch", False, [Job(warnings=completion(9))], [Job(warnings=completion(12))]),
+    "small MTU": ("mtu-small", False, [Job(each=(QP.format(3),))], [Job(each=(QP.format(5),))]),
+    "access denied": (
+        "acs-redirect-on", False, [Job(warnings=completion(4))],
+        [Job(**STAGED, warnings=completion(4))]),
+    "access denied in a guest": (
+        "p2p-bar-unmapped", True, [Job(warnings=completion(4))], [Job(warnings=completion(5))]),
+    "link lost": (
+        "link-errors", False, [Job(warnings=("NET/IB : mlx5_0:1 Got async event : port error",))],
+        [Job(warnings=("NET/IB : mlx5_0:1 Got async event : client reregistration",))]),
+    "slow reads": (
+        "gdr-read-slow", False, [Job(busbw=35), Job(env=RING | {"NCCL_NET_GDR_READ": "0."})],
+        [Job(busbw=45), Job(env=RING | {"NCCL_NET_GDR_READ": "0."})]),
+    "ECE": (
+        "roce-cc-ece", False, [Job(busbw=20), Job(env=RING | {"NCCL_IB_ECE_ENABLE": "0."})],
+        [Job(busbw=20), Job(env=RING | {"NCCL_IB_ECE_ENABLE": "0.", "NCCL_IB_TC": "106."})]),
+    "more queue pairs": (
+        "path-collision", False, [Job(busbw=24), Job(env=RING | {"NCCL_IB_QPS_PER_CONNECTION": 4})],
+        [Job(), Job(env=RING | {"NCCL_IB_QPS_PER_CONNECTION": 4})]),
+    "slower than before": (
+        "below-baseline", False, [Job(busbw=35), Job()], [Job(busbw=35, env=TREE), Job()]),
+    "one node in every slow pair": (
+        "slow-node", False,
+        [Job(PAIR), Job(("n1", "n3"), busbw=25), Job(("n2", "n3"), busbw=25)],
+        [Job(PAIR), Job(("n1", "n3"), busbw=25)]),
+    "below the ceiling": (
+        "unexplained-loss", False, [Job(busbw=30), devinfo()],
+        [Job(busbw=30, size=GIB // 4), devinfo()]),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_fault_ranks_first_and_its_near_miss_does_not_fire(case, tmp_path):
+    wanted, guest, faulty, near_miss = CASES[case]
+    mark = ["--vm"] if guest else []
+    run = diagnose(tmp_path, *faulty, mark=mark)
+    assert (run.status, run.alarms[:1]) == (1, [wanted])
+    assert run.finding(wanted)["evidence"] and run.finding(wanted)["fix"]
+    assert wanted not in diagnose(tmp_path, *near_miss, mark=mark).alarms
+
+
+def test_without_a_log_no_rule_on_logs_passes(tmp_path):
+    run = diagnose(tmp_path, ATS.format("True(1)"))
+    assert {case[0] for case in CASES.values()} <= set(run.not_checked)
+
+
+def test_a_healthy_job_is_held_against_its_ceiling(tmp_path):
+    run = diagnose(tmp_path, Job(each=graph(24.0)), devinfo(), matrix("PIX"))
+    assert (run.status, run.result["findings"]) == (0, [])
+    measured, = run.result["nccl_runs"]
+    assert measured["network_gbytes_s"] == 47.5
+    assert measured["ceiling_gbytes_s"] == pytest.approx(48)
+
+
+def test_a_tree_on_two_nodes_is_never_held_against_the_ceiling(tmp_path):
+    run = diagnose(tmp_path, Job(PAIR, env=TREE, busbw=21), devinfo())
+    assert run.alarms == ["two-node-misread"]
+    assert "network_gbytes_s" not in run.result["nccl_runs"][0]
+    assert run.result["nccl_runs"][0]["tree_network_gbytes_s"] == 12
+
+
+def test_a_finding_cites_the_line_that_shows_it(tmp_path):
+    text = str(Job(warnings=completion(12, "fe80::1")))
+    number = next(n for n, line in enumerate(text.split("\n"), 1) if "fe80::1" in line)
+    run = diagnose(tmp_path, text)
+    assert run.finding("gid-wrong")["evidence"][0].startswith(f"0.txt:{number}: NET/IB: Got")
+    assert run.finding("node-unreachable")["caused_by"] == ["gid-wrong"]
+
+
+def test_a_suspicion_of_acs_never_advises_a_change(tmp_path):
+    fixes = diagnose(tmp_path, Job(warnings=completion(4))).finding("acs-redirect-on")["fix"]
+    assert "setpci" not in json.dumps(fixes)
+
+
+def test_a_value_from_a_log_stays_one_word_in_a_command(tmp_path):
+    run = diagnose(tmp_path, Job(**SOCKETS, env={"NCCL_IB_HCA": "x; reboot"}))
+    assert run.finding("socket-fallback")["fix"][-1]["undo"] == "export NCCL_IB_HCA='x; reboot'"
