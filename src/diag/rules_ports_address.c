@@ -127,7 +127,7 @@ static void judge_gid(struct vd_verdict *v, const struct choice *choice,
 
 	if (gid && gid->roce_version.value != 1 && !vd_gid_is_link_local(gid))
 		return;
-	if ((!gid && !choice->port->gids_known) || moved_data(job))
+	if (((!gid || !has_ip) && !choice->port->gids_known) || moved_data(job))
 		return;
 	if (!gid)
 		finding = vd_found(

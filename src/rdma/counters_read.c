@@ -99,7 +99,9 @@ bool vd_counters_recognise(const struct vd_text *text)
 		if (vd_same(line, ETHTOOL_HEADER) || is_rdma_statistic(line) ||
 		    (vd_starts(line, "==> ") && vd_has(line, "counters/")))
 			return true;
-		if (!vd_parse_u64(value, &number))
+		/* A narrow terminal wraps a value on to the next line. */
+		if (!vd_parse_u64(value, &number) &&
+		    !(value && !*value && isdigit((unsigned char)*vd_skip_space(lines.rest))))
 			continue;
 		line[name_length(line)] = '\0';
 
@@ -277,9 +279,15 @@ static void read_json_link(struct reader *r, const json_t *link)
 	start_listing(r, nic, false);
 	json_object_foreach((json_t *)link, key, value) {
 		vd_autofree char *name = known_name("hw_counters", key);
+		double real = json_real_value(value);
 
-		if (name && json_is_integer(value) && json_integer_value(value) >= 0)
+		/* Tools that pass JSON on may write a count as text, or with a point. */
+		if (name && json_is_string(value))
+			add_text(r, name, json_string_value(value));
+		else if (name && json_is_integer(value) && json_integer_value(value) >= 0)
 			add(r, name, json_integer_value(value));
+		else if (name && json_is_real(value) && real >= 0 && real < 0x1p63)
+			add(r, name, (int64_t)real);
 	}
 }
 

@@ -17,6 +17,7 @@ struct reader {
 	struct vd_port device; /* the facts above the first port's, which all its ports share */
 	struct vd_port port;
 	double lanes, lane_gbps;
+	bool ends_in_gids; /* so far; a whole table has an empty line below it */
 	bool verbose; /* ibv_devinfo -v */
 };
 
@@ -206,6 +207,11 @@ static void read_attribute(struct reader *r, const char *key, char *value)
 		if (vd_same(key, attribute_names[i][0]))
 			key = attribute_names[i][1];
 	}
+	/* grep may have dropped the line that starts the port. */
+	if (!r->port.number && (vd_same(key, "state") || vd_same(key, "rate") ||
+				vd_same(key, "link_layer") || vd_starts(key, "active_")))
+		start_port(r, "1");
+	r->ends_in_gids |= vd_starts(key, "GID[");
 	if (vd_same(key, "port") || (vd_starts(key, "Port ") && !*value))
 		start_port(r, *value ? value : key + strlen("Port "));
 	else if (!r->port.number)
@@ -285,7 +291,8 @@ static bool read_sysfs_line(struct reader *r, const char *line)
 	const char *rest = vd_sysfs_port_path(line, &device, &number);
 	const char *value = vd_after(rest, ":");
 
-	if (!value || vd_has(rest, "counters/") || vd_starts(line, "grep:"))
+	if (!value || vd_has(rest, "counters/") || vd_starts(line, "grep:") ||
+	    (r->lines.unfinished && vd_starts(rest, "rate:") && !vd_has(value, "Gb")))
 		return rest;
 
 	vd_autofree char *name = vd_copy_n(rest, strcspn(rest, ":"));
@@ -323,6 +330,7 @@ static void read_line(struct reader *r)
 {
 	char *line = vd_trim(r->lines.line), *colon = strchr(line, ':');
 
+	r->ends_in_gids &= r->lines.unfinished;
 	if (read_sysfs_line(r, line) || read_row(r, line))
 		return;
 	if (vd_starts(line, "ibpanic:") || vd_starts(line, "Failed to open device")) {
@@ -337,14 +345,23 @@ static void read_line(struct reader *r)
 	}
 }
 
-/* Every tool ends a port with its link layer, and `ibv_devinfo -v` goes on to its physical state.
+/*
+ * Every tool ends a port with its link layer, and `ibv_devinfo -v` goes on to its physical state.
+ * Of output that went through grep, the last port need only have as much as the first.
  */
+static bool is_whole(const struct vd_port *last, const struct vd_port *first, bool verbose)
+{
+	if (first && !first->link_layer)
+		return last->number && (last->state || !first->state) &&
+		       last->mtu_bytes.known == first->mtu_bytes.known;
+	return last->link_layer && (!verbose || last->physical_state);
+}
+
 static void end_text(struct reader *r)
 {
-	bool whole =
-		r->port.number && r->port.link_layer && (!r->verbose || r->port.physical_state);
-	bool cut_in_gids = r->port.gids_known && !vd_port_routable_gid(&r->port) &&
-			   r->port.link_layer == VD_LINK_ETHERNET && r->lines.unfinished;
+	bool whole = is_whole(&r->port, machine_of(r)->ports.at, r->verbose);
+	bool cut_in_gids = r->ends_in_gids && r->port.link_layer == VD_LINK_ETHERNET &&
+			   !vd_port_routable_gid(&r->port);
 
 	if (r->device.device && (!whole || cut_in_gids)) {
 		mark_broken(r);

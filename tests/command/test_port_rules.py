@@ -84,6 +84,27 @@ def test_a_listing_cut_short_does_not_pass(tmp_path):
     assert "breaks off" in run.not_checked["port-down"]
 
 
+def test_no_cut_of_a_healthy_listing_raises_an_alarm(tmp_path):
+    text = devinfo(2)
+    for end in range(text.rindex("hca_id"), len(text), 11):
+        assert diagnose(tmp_path, text[:end]).alarms == [], text[end - 60:end]
+
+
+def test_a_listing_that_went_through_grep(tmp_path):
+    lines = devinfo(odd={2: DOWN}).splitlines(keepends=True)
+    run = diagnose(tmp_path, "".join(x for x in lines if "hca_id" in x or "\tstate" in x))
+    assert run.finding("port-down")["subjects"] == ["mlx5_2"]
+    assert "port-down" not in run.not_checked
+
+
+def test_perftest_shows_a_small_mtu_unless_it_was_asked_for(tmp_path):
+    output = (" RDMA_Write BW Test\n Device : mlx5_0\n TX depth : 128\n Mtu : 1024[B]\n"
+              " Link type : Ethernet\n #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec]\n"
+              " 65536 5000 92.5 92.5 0.17\n")
+    assert diagnose(tmp_path, output).alarms == ["mtu-small"]
+    assert diagnose(tmp_path, PROMPT + "ib_write_bw -m 1024 peer\n" + output).alarms == []
+
+
 def test_a_port_that_the_job_leaves_out_is_no_rail(tmp_path):
     text = devinfo(odd={1: {"gbps": 100}})
     assert diagnose(tmp_path, text, args=["--env", "NCCL_IB_HCA=^=mlx5_1"]).alarms == []
