@@ -74,13 +74,14 @@ static void read_config(struct session *session)
 
 static void read_names(struct session *session)
 {
+	/* Where there is no hwdb, libpci leaks a handle each time that it tries one. */
+	const int flags = PCI_LOOKUP_VENDOR | PCI_LOOKUP_DEVICE | PCI_LOOKUP_NO_HWDB;
 	char name[256];
 
 	vd_for_each(f, &session->facts->functions) {
 		if (f->vendor_id.known && f->device_id.known)
 			vd_set(&f->name,
-			       pci_lookup_name(session->access, name, sizeof(name),
-					       PCI_LOOKUP_VENDOR | PCI_LOOKUP_DEVICE,
+			       pci_lookup_name(session->access, name, sizeof(name), flags,
 					       (int)f->vendor_id.value, (int)f->device_id.value));
 	}
 }
