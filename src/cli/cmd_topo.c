@@ -6,10 +6,12 @@
 #include "reports/topo.h"
 #include "run/collect.h"
 #include "run/files.h"
+#include "topo/emit.h"
 
 struct topo_args {
 	struct vd_strings hosts, vms, maps;
 	struct vd_strings gpus, nics;
+	unsigned format;
 };
 
 static const struct vd_option options[] = {
@@ -18,6 +20,8 @@ static const struct vd_option options[] = {
 	VD_EACH("map", "FILE", struct topo_args, maps,
 		"which device is which: libvirt XML, a QEMU command line, or two columns (host, "
 		"guest)"),
+	VD_CHOICE("emit", "FORMAT", struct topo_args, format, vd_topo_format_names,
+		  "write the repair, to -o or standard output"),
 	VD_COMMAS("gpu", "BUSID", struct topo_args, gpus, "take these devices for GPUs as well"),
 	VD_COMMAS("nic", "BUSID", struct topo_args, nics,
 		  "take these devices for RDMA NICs as well"),
@@ -129,16 +133,85 @@ static int check_usable(const struct vd_call *call, const struct topo_args *args
 	return 0;
 }
 
+static int find_repair(const struct vd_topo_view *view, struct vd_topo_repair *repair,
+		       struct vd_error *err)
+{
+	const struct vd_topology *guest = NULL, *host = NULL;
+
+	vd_for_each(t, &view->topologies) {
+		if (t->match && guest)
+			return vd_fail(err, VD_ERR_USAGE,
+				       "there are several guests, such as %s and %s; choose one "
+				       "with --vm or --map",
+				       guest->name, t->name);
+		guest = t->match ? t : guest;
+		host = !t->is_guest && t->model ? t : host;
+	}
+	if (!guest && (!host || holds_side(view, false)))
+		return vd_fail(err, VD_ERR_USAGE,
+			       "--emit needs the host's tree, with its GPUs: give it with --host");
+	if (guest)
+		*repair =
+			(struct vd_topo_repair){ guest->host->model,   guest->model,  guest->match,
+						 guest->sources->seen, guest->domain, &guest->env };
+	else
+		*repair = (struct vd_topo_repair){ .host = host->model, .env = &host->env };
+	return 0;
+}
+
+/* Standard output carries either the repair or the result, so the notes go beside it. */
+static int emit(struct vd_call *call, enum vd_topo_format format, const struct vd_result *result,
+		struct vd_error *err)
+{
+	vd_autostrings struct vd_strings notes = { 0 };
+	struct vd_term term = vd_term_on(stderr);
+	struct vd_topo_repair repair = { 0 };
+	vd_autofree char *text = NULL;
+
+	if (find_repair(result->views.topo, &repair, err))
+		return -1;
+	text = vd_topo_emit(&repair, format, &notes, err);
+	if (!text || (call->output && vd_file_write(call->output, text, strlen(text), err)))
+		return -1;
+	if (call->output && call->json)
+		vd_call_print(call, result, NULL);
+	else if (!call->output)
+		fputs(text, stdout);
+	fflush(stdout);
+	vd_for_each(finding, &result->findings)
+		if (finding->severity != VD_NOTE)
+			vd_term_item(&term, 0, "Found:", "%s: %s", finding->id, finding->summary);
+	vd_for_each(note, &notes)
+		vd_term_item(&term, 0, "Note: ", "%s", *note);
+	if (call->output)
+		vd_term_item(&term, 0, "Wrote:", "%s. %s", call->output,
+			     format == VD_EMIT_NCCL ?
+				     "Put it on every node, and set NCCL_TOPO_FILE to it." :
+				     "Compare it with the old one, keep that, and restart the VM "
+				     "with this.");
+	return (int)vd_exit_status(result);
+}
+
 static int run(struct vd_call *call, void *data, struct vd_error *err)
 {
 	const struct topo_args *args = data;
 	vd_auto(vd_result) struct vd_result *result = NULL;
 
+	if (args->format && call->json && !call->output)
+		return vd_fail(err, VD_ERR_USAGE,
+			       "--emit and --json both want standard output; give the repair a "
+			       "file with -o");
+	if (args->format && call->redact)
+		return vd_fail(err, VD_ERR_USAGE,
+			       "a repair needs the real names, so --emit cannot go with --redact");
 	if (gather(call, args, err))
 		return -1;
 	result = vd_call_diagnose(call, VD_RULES_TOPO);
-	if (check_usable(call, args, result->views.topo, err) ||
-	    vd_call_save(call, result, vd_report_topo, err))
+	if (check_usable(call, args, result->views.topo, err))
+		return -1;
+	if (args->format)
+		return emit(call, args->format, result, err);
+	if (vd_call_save(call, result, vd_report_topo, err))
 		return -1;
 	vd_call_print(call, result, vd_report_topo);
 	return (int)vd_exit_status(result);

@@ -55,11 +55,15 @@ void vd_topo_cite_host_plan(struct vd_finding *f, const struct vd_topology *t)
 {
 	double repaired = t->repaired_ring_gbytes_s.value;
 
-	if (t->host)
-		vd_topo_cite_plans(f, t, repaired,
-				   fabs(repaired - t->host->ring_gbytes_s.value) < 0.01 ?
-					   "on the host" :
-					   "with the host's tree");
+	if (!t->host)
+		return;
+	vd_topo_cite_plans(f, t, repaired,
+			   fabs(repaired - t->host->ring_gbytes_s.value) < 0.01 ?
+				   "on the host" :
+				   "with the host's tree");
+	/* A plan knows nothing of copies through host memory or of false pairs, which cost more. */
+	if (f->loss_share.value < vd_cause(f->cause)->usual_loss)
+		f->loss_share.known = false;
 }
 
 /* The name of a file that the user gave for this machine, or a stand-in. */

@@ -7,6 +7,14 @@
 static const char no_definition[] = "a guest cannot see this; give its libvirt XML with --map, or "
 				    "the host's `vmdiag capture` with --host";
 
+/* Passes where the machine itself was seen to have none. */
+static bool has_no_file(const struct vd_topology *t, struct vd_verdict *v)
+{
+	if (t->sources->seen && t->machine->topo && vd_same(t->machine->topo->file_path, ""))
+		return true;
+	return vd_no_evidence(v, "no NCCL topology file or dump was given");
+}
+
 bool vd_topo_check_stale(const struct vd_topology *t, struct vd_verdict *v)
 {
 	vd_autofree char *absent = vd_strings_brief(&t->absent, 4);
@@ -16,7 +24,7 @@ bool vd_topo_check_stale(const struct vd_topology *t, struct vd_verdict *v)
 	if (t->is_host)
 		return false;
 	if (!t->sources->file && !t->sources->dump)
-		return t->machine->topo && vd_same(t->machine->topo->file_path, "");
+		return has_no_file(t, v);
 	if (!t->addresses_from)
 		return vd_no_evidence(v, "nothing else shows the machine's addresses; add its "
 					 "`lspci -Dnnvvv`, or the VM's definition with --map");
@@ -125,7 +133,7 @@ bool vd_topo_check_affinity(const struct vd_topology *t, struct vd_verdict *v)
 	if (t->is_host)
 		return false;
 	if (!file)
-		return t->machine->topo && vd_same(t->machine->topo->file_path, "");
+		return has_no_file(t, v);
 	add_nodes_of(&shown, file);
 	witness = real_nodes(t, &real);
 	vd_for_each(node, &shown) {

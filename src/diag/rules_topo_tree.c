@@ -12,10 +12,10 @@
 static const char mirror_advice[] =
 	"Give the VM the host's switches and NUMA nodes for real, and restart it.";
 
-static bool has_grace(const struct vd_topo_tree *tree)
+static bool needs_no_switch(const struct vd_topo_tree *tree)
 {
 	vd_topo_each(gpu, tree, VD_TOPO_GPU)
-		if (vd_topo_is_grace_gpu(vd_topo_at(tree, gpu)))
+		if (vd_topo_has_cpu_link(tree, gpu))
 			return true;
 	return false;
 }
@@ -52,7 +52,7 @@ bool vd_topo_check_flat(const struct vd_topology *t, struct vd_verdict *v)
 				      "the guest has no RDMA NIC for a GPU to share a switch with");
 	if (compared)
 		real = share_is_known(t) ? t->mirror : t->host->model;
-	if (vd_topo_gpus_by_nic(t->model) || has_grace(t->model) ||
+	if (vd_topo_gpus_by_nic(t->model) || needs_no_switch(t->model) ||
 	    (real && vd_topo_has_rail(real) && !vd_topo_gpus_by_nic(real)))
 		return true;
 	f = vd_found(
@@ -60,7 +60,10 @@ bool vd_topo_check_flat(const struct vd_topology *t, struct vd_verdict *v)
 		"The guest shows no GPU on a switch with a NIC, so NCCL drops GPUDirect RDMA and "
 		"pairs them blindly.");
 	vd_topo_cite_host_plan(f, t);
-	vd_cite(f, "%s: every path from a GPU to a NIC crosses a CPU", t->model->file);
+	vd_cite(f,
+		"%s: every path from a GPU to a NIC crosses a CPU, and the plan leaves out what "
+		"the copies through host memory cost",
+		t->model->file);
 	if (real && vd_topo_has_rail(real))
 		vd_cite(f, "%s: %d of %d GPUs share a switch with a NIC", t->host->model->file,
 			vd_topo_gpus_by_nic(real), vd_topo_count(real, VD_TOPO_GPU));
@@ -301,7 +304,7 @@ static bool is_served(const struct vd_topo_tree *tree, int index, const bool *ne
 {
 	const struct vd_topo_node *gpu = vd_topo_at(tree, index);
 
-	if (near[index] || vd_topo_is_grace_gpu(gpu))
+	if (near[index] || gpu->beside_idle_port || vd_topo_has_cpu_link(tree, index))
 		return true;
 	for (size_t i = 0; pxn && i < gpu->nvlinks.count; i++) {
 		const struct vd_topo_nvlink *link = &gpu->nvlinks.at[i];

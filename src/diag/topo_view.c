@@ -231,16 +231,8 @@ static void gather_map(const struct family *f, struct vd_topology *guest)
 		facts = f->loose;
 	for (size_t i = 0; facts && i < facts->map.count; i++)
 		vd_struct_copy(&vd_topo_pair_type, vd_push(&guest->map), &facts->map.at[i]);
-	for (size_t i = 0; guest->domain && i < guest->domain->hostdevs.count; i++) {
-		const struct vd_topo_hostdev *hostdev = &guest->domain->hostdevs.at[i];
-
-		if (hostdev->host_busid)
-			*vd_push(&guest->map) = (struct vd_topo_pair){
-				.host = vd_copy(hostdev->host_busid),
-				.guest = vd_topo_hostdev_label(hostdev),
-				.mac = vd_copy(hostdev->mac),
-			};
-	}
+	if (guest->domain)
+		vd_topo_domain_pairs(guest->domain, &guest->map);
 }
 
 static void find_families(struct vd_topo_view *view)

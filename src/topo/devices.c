@@ -27,6 +27,7 @@ static const struct id_range sm_ranges[] = {
 static const int card_ids[] = { 0x15f7, 0x15f8, 0x1d81, 0x1db4, 0x1db6, 0x1df6, 0x20b5, 0x20b7,
 				0x20f1, 0x20f5, 0x20f6, 0x2321, 0x2322, 0x2331, 0x233a, 0x233b };
 static const int grace_gpu_ids[] = { 0x2342, 0x2348, 0x2941, 0x31c2 };
+static const int coherent_amd_ids[] = { 0x7408, 0x74a0 };
 static const int mellanox_vf_ids[] = { 0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e };
 
 /* Ethernet cards whose family can do RDMA. */
@@ -154,6 +155,18 @@ bool vd_topo_is_grace_gpu(const struct vd_topo_node *gpu)
 {
 	return gpu->c2c_gbytes_s.value > 0 ||
 	       listed(grace_gpu_ids, VD_COUNT(grace_gpu_ids), VD_TOPO_NVIDIA, gpu);
+}
+
+bool vd_topo_has_cpu_link(const struct vd_topo_tree *tree, int gpu)
+{
+	const struct vd_topo_node *node = vd_topo_at(tree, gpu);
+
+	vd_for_each(link, &node->nvlinks)
+		if (link->peer == VD_TOPO_PEER_CPU)
+			return true;
+	return vd_topo_is_grace_gpu(node) ||
+	       listed(coherent_amd_ids, VD_COUNT(coherent_amd_ids), AMD, node) ||
+	       vd_same(vd_topo_at(tree, vd_topo_cpu_of(tree, gpu))->arch, "ppc64");
 }
 
 int vd_topo_generation_read(const char *link_speed)

@@ -29,6 +29,8 @@ const char *vd_topo_arch_text(const char *machine);
 int vd_topo_sm_by_id(const struct vd_topo_node *gpu);
 bool vd_topo_is_pcie_card(const struct vd_topo_node *gpu);
 bool vd_topo_is_grace_gpu(const struct vd_topo_node *gpu);
+/* Reaches its CPU by a link of its own, as on Grace, POWER9 and Cray's EX: it needs no switch. */
+bool vd_topo_has_cpu_link(const struct vd_topo_tree *tree, int gpu);
 
 /* The generation that NCCL reads from a link_speed, or 0 for text that it does not know. */
 int vd_topo_generation_read(const char *link_speed);

@@ -17,3 +17,16 @@ static const struct vd_field facts_fields[] = {
 	{ 0 },
 };
 const struct vd_type vd_topo_facts_type = VD_TYPE(struct vd_topo_facts, facts_fields);
+
+void vd_topo_domain_pairs(const struct vd_topo_domain *domain, struct vd_topo_pairs *map)
+{
+	vd_for_each(hostdev, &domain->hostdevs) {
+		if (!hostdev->host_busid)
+			continue;
+		*vd_push(map) = (struct vd_topo_pair){
+			.host = vd_copy(hostdev->host_busid),
+			.guest = vd_topo_hostdev_label(hostdev),
+			.mac = vd_copy(hostdev->mac),
+		};
+	}
+}

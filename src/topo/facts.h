@@ -15,6 +15,9 @@ VD_DECLARE(vd_topo_pair)
 
 struct vd_topo_pairs VD_ARRAY_OF(struct vd_topo_pair);
 
+/* Adds a pair for each device that the domain passes through. */
+void vd_topo_domain_pairs(const struct vd_topo_domain *domain, struct vd_topo_pairs *map);
+
 struct vd_topo_facts {
 	VD_ARRAY(struct vd_topo_tree) trees; /* from files; the PCI facts give one more */
 	/* A hypervisor holds those that it runs; a guest holds its own. */

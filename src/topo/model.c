@@ -149,6 +149,16 @@ static void note_aliases(struct pruning *p, int index)
 	}
 }
 
+static void note_idle_port(struct pruning *p, int net)
+{
+	if (!vd_topo_at(p->tree, net)->unused || vd_topo_at(p->tree, net)->socket)
+		return;
+	vd_topo_each(gpu, p->tree, VD_TOPO_GPU)
+		if (p->copies[gpu] != VD_TOPO_NONE &&
+		    vd_topo_distance(p->tree, gpu, net) == VD_TOPO_SAME_SWITCH)
+			vd_topo_at(p->model, p->copies[gpu])->beside_idle_port = true;
+}
+
 /* NCCL falls back to sockets only where there is no RDMA; a dump shows what it really took. */
 static void survey(struct pruning *p)
 {
@@ -196,6 +206,8 @@ struct vd_topo_tree *vd_topo_model(const struct vd_topo_tree *tree)
 		keep_node(&p, i);
 	for (int i = 0; i < vd_topo_size(tree); i++)
 		note_aliases(&p, i);
+	vd_topo_each(net, tree, VD_TOPO_NET)
+		note_idle_port(&p, net);
 	if (!vd_topo_is_nccls(tree))
 		vd_topo_mark_merged(p.model);
 	return p.model;

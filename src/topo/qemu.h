@@ -7,6 +7,8 @@
 
 /* A controller's driver, by vd_topo_bus_kind. */
 extern const char *const vd_qemu_drivers[];
+/* The kind of bus that a driver provides, or VD_TOPO_NONE. */
+int vd_qemu_bus_kind(const char *driver);
 
 /* Whether a word is that option, with one dash or two. */
 bool vd_qemu_is_option(const char *word, const char *name);

@@ -48,6 +48,11 @@ bool vd_libvirt_is_pci_controller(const xmlNode *device)
 	return vd_xml_is(device, "controller") && vd_same(vd_xml_attr(device, "type"), "pci");
 }
 
+bool vd_libvirt_is_root(const xmlNode *controller)
+{
+	return vd_ends(vd_xml_attr(controller, "model"), "-root");
+}
+
 bool vd_libvirt_is_hostdev(const xmlNode *device)
 {
 	const char *type = vd_xml_attr(device, "type");
@@ -79,7 +84,7 @@ static void read_controller(struct vd_topo_domain *domain, const xmlNode *elemen
 	struct vd_int index = vd_xml_int(element, "index");
 	struct vd_topo_bus *bus;
 
-	if (vd_same(model, "pci-root") || vd_same(model, "pcie-root"))
+	if (vd_libvirt_is_root(element))
 		return;
 	bus = vd_push(&domain->buses);
 	bus->id = vd_format("%d", index.known ? small(index) : (int)domain->buses.count - 1);

@@ -197,7 +197,7 @@ static struct vd_topo_plug read_plug(struct reader *r, const struct vd_settings 
 	return plug;
 }
 
-static int bus_kind(const char *driver)
+int vd_qemu_bus_kind(const char *driver)
 {
 	for (int kind = VD_TOPO_BUS_EXPANDER; kind <= VD_TOPO_BUS_BRIDGE; kind++)
 		if (vd_same(driver, vd_qemu_drivers[kind]))
@@ -237,8 +237,8 @@ static void read_device(struct reader *r, const struct vd_settings *properties)
 	struct vd_topo_plug plug = read_plug(r, properties, &guessed);
 	int bus = vd_topo_domain_bus(r->domain, plug.bus);
 
-	if (bus_kind(driver) != VD_TOPO_NONE) {
-		add_bus(r, bus_kind(driver), plug, properties);
+	if (vd_qemu_bus_kind(driver) != VD_TOPO_NONE) {
+		add_bus(r, vd_qemu_bus_kind(driver), plug, properties);
 		return;
 	}
 	if (guessed || !vd_starts(driver, "vfio-pci"))
@@ -348,7 +348,7 @@ struct vd_topo_domain *vd_topo_qemu_read(const char *name, const struct vd_strin
 	vd_push(&domain->buses)->id = vd_copy("pcie.0");
 	find_backends(&r, words);
 	for (size_t i = 0; i + 1 < words->count; i++)
-		if (words->at[i][0] == '-')
+		if (words->at[i][0] == '-' && words->at[i + 1][0] != '-')
 			read_option(&r, words->at[i], words->at[i + 1]);
 	vd_settings_clear(&r.backends);
 	domain->hugepages &= !r.small_pages;

@@ -39,6 +39,7 @@ static const struct vd_field node_fields[] = {
 	VD_FIELD(struct vd_topo_node, sm),
 	VD_FIELD(struct vd_topo_node, gdr),
 	VD_FIELD(struct vd_topo_node, nvlinks_known),
+	VD_FIELD(struct vd_topo_node, beside_idle_port),
 	VD_LIST(struct vd_topo_node, nvlinks, nvlink_type),
 	VD_FIELD(struct vd_topo_node, c2c_gbytes_s),
 	VD_FIELD(struct vd_topo_node, uuid),

@@ -58,6 +58,7 @@ struct vd_topo_node {
 	struct vd_int dev, sm;
 	struct vd_bool gdr; /* also of a net */
 	bool nvlinks_known;
+	bool beside_idle_port; /* a NIC on its switch is left out only because its port is down */
 	VD_ARRAY(struct vd_topo_nvlink) nvlinks;
 	struct vd_real c2c_gbytes_s;
 	char *uuid, *serial;

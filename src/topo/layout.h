@@ -1,0 +1,50 @@
+/* The NUMA cells and emulated PCIe tree that give a VM's devices the places they have on the host.
+ */
+#ifndef VD_TOPO_LAYOUT_H
+#define VD_TOPO_LAYOUT_H
+
+#include "topo/domain.h"
+
+struct vd_layout_cell {
+	int id;
+	char *cpus;
+	int64_t memory_bytes;
+	int host_node; /* -1 if the host does not say */
+	char *host_cpus; /* NULL likewise */
+	int host_cpu; /* its node in the host's model, or VD_TOPO_NONE */
+};
+
+/* A new controller. Parents come first. */
+struct vd_layout_port {
+	enum vd_topo_bus_kind kind;
+	int parent; /* VD_TOPO_NONE for the root bus */
+	int slot;
+	int cell, bus_number; /* of an expander */
+};
+
+struct vd_layout_place {
+	int port; /* VD_TOPO_NONE for a device that stays where it is */
+	int function;
+	bool multifunction;
+};
+
+struct vd_topo_layout {
+	VD_ARRAY(struct vd_layout_cell) cells;
+	bool new_cells; /* else they are the domain's own, in its order */
+	VD_ARRAY(struct vd_layout_port) ports;
+	struct vd_layout_place *places; /* of the domain's hostdevs */
+	bool *dropped; /* of its buses: those that are left with nothing to hold */
+};
+
+/* A domain without its `definition` keeps none of its controllers. `host` is a model. */
+struct vd_topo_layout *vd_topo_layout_new(const struct vd_topo_domain *domain,
+					  const struct vd_topo_tree *host, struct vd_error *err);
+void vd_topo_layout_free(struct vd_topo_layout *layout);
+VD_AUTO(vd_topo_layout)
+
+/* Gives each of those CPUs of the host a cell: one of the domain's own, where they serve. */
+int vd_topo_layout_cells(struct vd_topo_layout *layout, const struct vd_topo_domain *domain,
+			 const struct vd_topo_tree *host, const struct vd_topo_indexes *host_cpus,
+			 struct vd_error *err);
+
+#endif
