@@ -39,7 +39,7 @@ const struct vd_option vd_launch_options[] = {
 };
 
 /* With --json a command's standard output holds one result and nothing else. */
-static void print_dry_run_json(const struct vd_launcher *launcher, const struct vd_strings *lines)
+static void print_dry_run_json(const struct vd_launcher *launcher, const struct vd_strings *lines, json_t *plan)
 {
 	json_t *commands = json_array();
 
@@ -50,6 +50,7 @@ static void print_dry_run_json(const struct vd_launcher *launcher, const struct 
 				      vd_launcher_names[launcher->kind], "node_count",
 				      (json_int_t)launcher->nodes.count, "launch", commands);
 
+	json_object_update(json, plan);
 	json_dumpf(json, stdout, JSON_INDENT(1));
 	putchar('\n');
 }
@@ -65,7 +66,7 @@ static int print_dry_run(const struct vd_call *call, struct vd_error *err)
 		return -1;
 	vd_launcher_lines(launcher, &lines);
 	if (call->json) {
-		print_dry_run_json(launcher, &lines);
+		print_dry_run_json(launcher, &lines, call->nodes.plan);
 		return VD_EXIT_CLEAN;
 	}
 

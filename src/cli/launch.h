@@ -10,6 +10,7 @@ struct vd_launch_args {
 	struct vd_launch launch;
 	bool dry_run;
 	bool force;
+	json_t *plan; /* borrowed, or NULL: keys that the command adds to --dry-run --json */
 };
 
 /* Offsets are into struct vd_launch_args. */

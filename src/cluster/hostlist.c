@@ -216,10 +216,19 @@ static void add_ranges(struct vd_buffer *text, const struct numbered *names, siz
 	vd_buffer_addf(text, "]");
 }
 
-static int compare_names(const void *a, const void *b)
+/* Within a stem, by width and then by number, so that n1 and n02 never interrupt a range. */
+static int compare_names(const void *left, const void *right)
 {
-	return vd_compare_natural(((const struct numbered *)a)->name,
-				  ((const struct numbered *)b)->name);
+	const struct numbered *a = left, *b = right;
+	int order = memcmp(a->name, b->name, VD_MIN(a->stem_bytes, b->stem_bytes));
+
+	if (order)
+		return order;
+	if (a->stem_bytes != b->stem_bytes)
+		return a->stem_bytes < b->stem_bytes ? -1 : 1;
+	if (a->digits != b->digits)
+		return a->digits < b->digits ? -1 : 1;
+	return (a->number > b->number) - (a->number < b->number);
 }
 
 char *vd_hostlist_fold(const struct vd_strings *names)

@@ -58,10 +58,11 @@ static void kernel(const struct vd_machine *m, struct vd_strings *values)
 	add_known(values, m->node ? m->node->kernel_release : NULL);
 }
 
-/* These two name the node, and so differ by design. */
+/* These name the node, and so differ by design. */
 static bool is_per_node(const char *name)
 {
-	return vd_same(name, "NCCL_HOSTID") || vd_ends(name, "_FILE");
+	return vd_same(name, "NCCL_HOSTID") || vd_same(name, "NCCL_DEBUG_FILE") ||
+	       vd_ends(name, "_DUMP_FILE");
 }
 
 static void nccl_settings(const struct vd_machine *m, struct vd_strings *values)
@@ -70,7 +71,7 @@ static void nccl_settings(const struct vd_machine *m, struct vd_strings *values)
 		const struct vd_setting *setting = &m->node->settings.at[i];
 
 		if (vd_starts(setting->name, "NCCL_") &&
-		    (!is_per_node(setting->name) || vd_same(setting->name, "NCCL_TOPO_FILE")))
+		    !is_per_node(setting->name))
 			vd_strings_addf(values, "%s=%s", setting->name, vd_or(setting->value, ""));
 	}
 	if (m->node && !values->count)
@@ -185,6 +186,24 @@ static char *describe(struct vd_strings *values, bool counted)
 	return parts.count ? vd_strings_join(&parts, ", ") : NULL;
 }
 
+static char *trait_of(const struct vd_machine *m, const struct trait *trait)
+{
+	vd_autostrings struct vd_strings values = { 0 };
+
+	trait->read(m, &values);
+	return describe(&values, trait->counted);
+}
+
+void vd_machine_traits(const struct vd_machine *machine, struct vd_settings *known)
+{
+	for (const struct trait *trait = traits; trait < traits + VD_COUNT(traits); trait++) {
+		vd_autofree char *value = trait_of(machine, trait);
+
+		if (value)
+			vd_settings_set(known, trait->key, value, trait->title);
+	}
+}
+
 struct camp {
 	char *value;
 	struct vd_strings nodes;
@@ -272,11 +291,7 @@ void vd_differences_find(const struct vd_evidence *evidence, struct vd_differenc
 		struct census census = { 0 };
 
 		vd_for_each(m, &fleet) {
-			vd_autostrings struct vd_strings values = { 0 };
-
-			trait->read(*m, &values);
-
-			vd_autofree char *value = describe(&values, trait->counted);
+			vd_autofree char *value = trait_of(*m, trait);
 
 			enrol(&census, (*m)->name, value);
 		}

@@ -1,0 +1,154 @@
+"""A real Slurm of three nodes and a real sshd, in namespaces of their own."""
+import os
+import select
+import shutil
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, VMDIAG, Run, environment, need
+from nodes import Gate, Leader, captured, faults, lead, running, until, variable, write_script
+
+NODES = ["n1", "n2", "n3"]
+
+
+@dataclass
+class Site:
+    folder: Path
+    prefix: list
+
+    def run(self, *words, env=None):
+        done = subprocess.run([*self.prefix, *map(str, words)], env=environment(env), timeout=120,
+                              stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        return Run(done.returncode, done.stdout, done.stderr)
+
+    def jobs(self, *states):
+        return self.run("squeue", "--noheader", "--format=%i", *states).out.split()
+
+    def by_ssh(self, hosts):
+        return ["--hosts", hosts, "--ssh-args", f"-F {self.folder}/ssh_config"]
+
+
+@pytest.fixture(scope="module")
+def daemons(tmp_path_factory):
+    need("slurmctld", "slurmd", "srun", "munged", "sshd", "ssh", "ip", "unshare", "nsenter")
+    unshare = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("Slurm and sshd need root, and namespaces of their own")
+    folder = tmp_path_factory.mktemp("site")
+    with subprocess.Popen([*unshare, ROOT / "tests/tools/slurm-and-sshd.sh", folder], text=True,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment()) as held:
+        try:
+            assert select.select([held.stdout], [], [], 120)[0], (folder / "log").read_text()
+            assert held.stdout.readline() == "ready\n", (folder / "log").read_text()
+            # Clients enter only the network, so that the tests can signal and watch them.
+            yield Site(folder, ["nsenter", f"--net=/proc/{held.pid}/ns/net", "env",
+                                f"SLURM_CONF={folder}/slurm.conf"])
+        finally:
+            held.kill()
+
+
+@pytest.fixture
+def site(daemons):
+    yield daemons
+    until(lambda: not daemons.jobs(), "Slurm has no job left")
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return Gate(tmp_path / "machine")
+
+
+def test_slurm_outside_an_allocation(site):
+    run = lead("capture", "-N3", "--json", prefix=site.prefix)
+    assert faults(run) == dict.fromkeys(NODES) and captured(run) == NODES
+    assert run.result["launcher"] == "slurm"
+
+
+@pytest.mark.parametrize("allocation", [[], ["salloc", "-N3", "--ntasks-per-node=4", "-c2"]])
+def test_the_agent_gets_all_cpus_of_its_node(site, tmp_path, allocation):
+    wrapper = write_script(tmp_path / "agent", f'''echo $SLURM_CPUS_ON_NODE >>{tmp_path}/cpus
+        exec {VMDIAG} "$@"''')
+    run = site.run(*allocation, VMDIAG, "capture", "-N3", "--json", "--agent-path", wrapper,
+                   env={"SRUN_CPUS_PER_TASK": 2})
+    assert captured(run) == NODES
+    assert (tmp_path / "cpus").read_text().split() == ["8"] * 3
+
+
+def test_time_in_the_queue_is_not_silence(site):
+    blocker = site.run("sbatch", "--parsable", "-N3", "--exclusive", "--output=/dev/null", "--wrap",
+                       "sleep 600").out.strip()
+    until(lambda: site.jobs("--states=running"), "the other job runs")
+    with Leader("capture", "-N3", "--json", "--node-timeout=1", prefix=site.prefix) as leader, \
+            Leader("capture", "-N3", prefix=site.prefix) as impatient:
+        until(lambda: len(site.jobs("--states=pending")) == 2, "both wait in the queue")
+        impatient.process.send_signal(signal.SIGINT)
+        assert impatient.finish().status == 3
+        with pytest.raises(subprocess.TimeoutExpired):
+            leader.process.wait(timeout=2.5)
+        site.run("scancel", blocker)
+        run = leader.finish()
+    assert captured(run) == NODES and "queued and waiting" in run.err
+
+
+def test_tasks_that_die_or_freeze_leave_the_others_results(site, gate):
+    with Leader("capture", "-N3", "--json", "--node-timeout=2", prefix=site.prefix,
+                env={"VMDIAG_ROOT": gate.root}) as leader:
+        leader.wait_for_workers(3)
+        agents = {variable(pid, "SLURMD_NODENAME"): pid for pid in running(leader.mark, "agent")}
+        os.kill(agents["n2"], signal.SIGKILL)
+        os.kill(agents["n3"], signal.SIGSTOP)
+        gate.open()
+        run = leader.finish()
+    assert faults(run) == {"n1": None, "n2": "died", "n3": "silent"} and captured(run) == ["n1"]
+
+
+def test_tasks_that_never_start_or_flood_are_named(site, tmp_path):
+    wrapper = write_script(tmp_path / "agent", f'''case $SLURMD_NODENAME in
+        n1) echo "no such library" >&2; exit 1 ;;
+        n3) exec yes "$(printf %0500d 0)" ;;
+        esac
+        exec {VMDIAG} "$@"''')
+    run = lead("capture", "-N3", "--json", "--agent-path", wrapper, prefix=site.prefix)
+    assert faults(run) == {"n1": "not-started", "n2": None, "n3": "flooded"}
+
+
+def test_slurms_refusal_is_passed_on(site):
+    run = lead("capture", "-N3", "--srun-args=-p nowhere", prefix=site.prefix)
+    assert run.status == 3 and "Invalid partition" in run.err
+
+
+def test_one_copy_is_shipped_to_all_tasks(site, tmp_path):
+    own = shutil.copy(VMDIAG, tmp_path)
+    (tmp_path / "tmp").mkdir()
+    prolog = write_script(tmp_path / "prolog", f"/bin/rm -f {own}")
+    run = site.run(own, "capture", "-N3", "--json", f"--srun-args=--task-prolog={prolog}",
+                   env={"TMPDIR": tmp_path / "tmp"})
+    assert [agent["shipped"] for agent in run.result["evidence"]["roster"]["agents"]] == [True] * 3
+    assert captured(run) == NODES and not list((tmp_path / "tmp").iterdir())
+
+
+def test_started_by_srun_it_prints_the_right_command_once(site):
+    run = site.run("srun", "-N3", "--ntasks=6", VMDIAG, "capture", "-N3")
+    assert run.status == 2 and run.out == ""
+    assert run.err.count("Run it once, without srun") == 1 and "capture -N3" in run.err
+
+
+def test_ssh_with_a_banner_and_a_host_that_is_down(site):
+    run = lead("capture", "--json", *site.by_ssh("n[1-3],closed"), prefix=site.prefix)
+    assert faults(run) == dict.fromkeys(NODES) | {"closed": "not-started"}
+    assert captured(run) == NODES
+    assert "Connection refused" in run.finding("node-unreachable")["evidence"][0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("launcher", ["slurm", "ssh"])
+def test_nothing_outlives_the_leader(site, gate, launcher, number):
+    nodes = ["-N3"] if launcher == "slurm" else site.by_ssh("n[1-3]")
+    with Leader("capture", *nodes, prefix=site.prefix, env={"VMDIAG_ROOT": gate.root}) as leader:
+        leader.wait_for_workers(3)
+        leader.process.send_signal(number)
+        assert leader.finish().status in (3, -number)
