@@ -5,6 +5,7 @@
 #include "base/process.h"
 #include "cluster/child.h"
 #include "cluster/hostlist.h"
+#include "cluster/slurm.h"
 
 #include <ctype.h>
 #include <sys/utsname.h>
@@ -147,76 +148,26 @@ static int plan_ssh(struct vd_launcher *launcher, const struct vd_launch *launch
 	return 0;
 }
 
-static bool has_option(const struct vd_strings *words, const char *start)
-{
-	vd_for_each(word, words) {
-		if (vd_starts(*word, start))
-			return true;
-	}
-	return false;
-}
-
-/* The job's own per-task settings would cut the agent down to one rank's CPUs and GPU. */
-static void unset_task_shape(struct vd_strings *words)
-{
-	static const char *const names[] = {
-		"SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK",   "SLURM_TRES_PER_TASK",
-		"SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_GPU_BIND",
-		"SLURM_TRES_BIND",     "SLURM_EXACT",	       "SLURM_EXCLUSIVE",
-		"SLURM_HINT",	       "SLURM_UNBUFFEREDIO",   "SLURM_STDOUTMODE",
-	};
-
-	for (size_t i = 0; i < VD_COUNT(names); i++) {
-		if (!getenv(names[i]))
-			continue;
-		if (!words->count)
-			vd_strings_add(words, "env");
-		vd_strings_add(words, "-u");
-		vd_strings_add(words, names[i]);
-	}
-}
-
 static int plan_slurm(struct vd_launcher *launcher, const struct vd_launch *launch,
 		      struct vd_error *err)
 {
-	vd_autostrings struct vd_strings extra = { 0 };
-	struct vd_strings *words = &launcher->words;
+	vd_autostrings struct vd_strings args = { 0 };
 	uint64_t count = launch->node_count;
 
 	launcher->kind = VD_LAUNCH_SLURM;
 	if (!count && !vd_parse_u64(vd_or(getenv("SLURM_JOB_NUM_NODES"), ""), &count))
 		return vd_fail(err, VD_ERR_USAGE, "say how many nodes Slurm should use, with -N");
-	if (split_each(&extra, &launch->srun_args, err))
+	if (launch->container_image)
+		vd_strings_addf(&args, "--container-image=%s", launch->container_image);
+	if (launch->container_mounts)
+		vd_strings_addf(&args, "--container-mounts=%s", launch->container_mounts);
+	if (split_each(&args, &launch->srun_args, err))
 		return vd_context(err, "--srun-args");
 	count = VD_MAX(1, VD_MIN(count, VD_MAX_NODES));
 	for (size_t task = 0; task < count; task++)
 		vd_strings_addf(&launcher->nodes, "task%zu", task);
-
-	unset_task_shape(words);
-	vd_strings_add(words, "srun");
-	vd_strings_addf(words, "--nodes=%zu", launcher->nodes.count);
-	vd_strings_addf(words, "--ntasks=%zu", launcher->nodes.count);
-	vd_strings_split(words,
-			 "--ntasks-per-node=1 --job-name=vmdiag --cpu-bind=none --mpi=none --label "
-			 "--input=all --kill-on-bad-exit=0 --wait=0 --no-kill",
-			 " ");
-	if (getenv("SLURM_JOB_ID") || has_option(&extra, "--jobid")) {
-		vd_strings_add(words, "--overlap");
-	} else {
-		/* Whole nodes: a task gets one CPU and no GPU otherwise. */
-		if (!has_option(&extra, "--oversubscribe"))
-			vd_strings_add(words, "--exclusive");
-		if (!has_option(&extra, "--mem=") && !has_option(&extra, "--mem-per") &&
-		    !vd_strings_has(&extra, "--mem"))
-			vd_strings_add(words, "--mem=0");
-	}
-	if (launch->container_image)
-		vd_strings_addf(words, "--container-image=%s", launch->container_image);
-	if (launch->container_mounts)
-		vd_strings_addf(words, "--container-mounts=%s", launch->container_mounts);
-	vd_for_each(word, &extra)
-		vd_strings_add(words, *word);
-	launcher->pulls_image = has_option(words, "--container-image");
+	vd_slurm_command(&launcher->words, count, &args);
+	launcher->pulls_image = vd_slurm_pulls_image(&args);
 	return 0;
 }
 

@@ -111,7 +111,7 @@ void vd_link_start(struct vd_link *link)
 	struct vd_error err = { 0 };
 
 	vd_launcher_command(launcher, index, &argv);
-	link->program = vd_copy(is_srun(link)	      ? "srun" :
+	link->program = vd_copy(is_srun(link)	      ? "Slurm" :
 				launcher->words.count ? argv.at[0] :
 							"the agent");
 	if (spawn(link, &argv, &err)) {
@@ -189,12 +189,14 @@ static void on_line(void *context, const char *line, size_t length)
 
 	vd_autofree char *text = vd_copy_n(line, length);
 
-	vd_keep_words(&link->last_words, line, length);
+	/* After an error, salloc still says that it gives up the allocation. */
+	if (vd_has(text, "error") || !vd_has(link->last_words, "error"))
+		vd_keep_words(&link->last_words, line, length);
 	note_ended_tasks(link, text);
 	/* "job 12 queued and waiting for resources" tells the user why nothing is happening. */
 	if (*text && cluster->in_state[VD_NODE_STARTING] && !cluster->closing &&
 	    link->notices++ < MAX_NOTICES)
-		vd_notice(cluster->progress, "%s", vd_or(link->last_words, ""));
+		vd_notice(cluster->progress, "%s", text);
 }
 
 static void read_last_errors(struct vd_link *link)

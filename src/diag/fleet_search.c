@@ -202,7 +202,7 @@ struct vd_search *vd_search_new(const struct vd_evidence *evidence, size_t first
 
 	search->nics = vd_alloc(search->nodes.count * rail_count, sizeof(*search->nics));
 	search->faults = vd_alloc(search->nodes.count, sizeof(*search->faults));
-	search->ceilings_gbps = vd_alloc(rail_count, sizeof(*search->ceilings_gbps));
+	search->first_run = runs.at;
 	judge_pairs(search, runs, rail_count);
 	vd_for_each(run, &runs) {
 		if (run->ring)
@@ -214,40 +214,6 @@ struct vd_search *vd_search_new(const struct vd_evidence *evidence, size_t first
 static bool is_first_round(const struct vd_rdma_run *run)
 {
 	return run->search_round.known && run->search_round.value == 1 && !run->ring;
-}
-
-/* A fleet is of one kind, so a few flows of the first round tell each rail's ceiling. */
-#define CEILING_SAMPLES 15
-
-static struct vd_real flow_ceiling(const struct vd_evidence *evidence, const struct vd_flow *flow)
-{
-	const struct vd_machine *machine = vd_machine_find(evidence, flow->from.node);
-	const struct vd_port *port = machine ? vd_ports_find(machine->ports, flow->from.nic) : NULL;
-
-	if (!port)
-		return (struct vd_real){ 0 };
-	return vd_port_ceiling_gbps(machine->ports, port, evidence->link_rate_gbps.value);
-}
-
-static void find_ceilings(struct vd_search *search, const struct vd_evidence *evidence,
-			  const struct vd_rdma_run *run)
-{
-	for (size_t rail = 0; rail < search->blame->rail_count; rail++) {
-		double samples[CEILING_SAMPLES];
-		size_t count = 0;
-
-		vd_for_each(flow, &run->flows) {
-			if (count == CEILING_SAMPLES || !is_on_a_rail(flow) ||
-			    (size_t)flow->rail.value != rail)
-				continue;
-
-			struct vd_real ceiling = flow_ceiling(evidence, flow);
-
-			if (ceiling.known)
-				samples[count++] = ceiling.value;
-		}
-		search->ceilings_gbps[rail] = count ? vd_median(samples, count) : 0;
-	}
 }
 
 struct vd_search *vd_search_last(const struct vd_evidence *evidence)
@@ -265,11 +231,7 @@ struct vd_search *vd_search_last(const struct vd_evidence *evidence)
 		first--;
 	for (size_t i = 0; evidence->roster && i < evidence->roster->agents.count; i++)
 		vd_strings_add(&nodes, vd_or(evidence->roster->agents.at[i].name, "?"));
-
-	struct vd_search *search = vd_search_new(evidence, first, &nodes);
-
-	find_ceilings(search, evidence, &runs[first]);
-	return search;
+	return vd_search_new(evidence, first, &nodes);
 }
 
 void vd_search_free(struct vd_search *search)
@@ -282,7 +244,6 @@ void vd_search_free(struct vd_search *search)
 	vd_list_clear(&vd_ring_step_type, &search->rings);
 	free(search->nics);
 	free(search->faults);
-	free(search->ceilings_gbps);
 	free(search);
 }
 

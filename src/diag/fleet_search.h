@@ -23,7 +23,7 @@ struct vd_search {
 	unsigned pair_rounds;
 	const char **nics; /* [node][rail], into the evidence; NULL where none took part */
 	const char **faults; /* [node]: why a NIC of it could not be measured, or NULL */
-	double *ceilings_gbps; /* [rail]: of the usual flow; 0 if unknown */
+	const struct vd_rdma_run *first_run;
 	VD_ARRAY(struct vd_ring_step) rings;
 };
 

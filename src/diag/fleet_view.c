@@ -1,7 +1,8 @@
 #include "diag/fleet_view.h"
 
-#include "base/units.h"
+#include "base/stats.h"
 #include "cluster/hostlist.h"
+#include "diag/views.h"
 
 static const char *const outcome_names[] = { "", "passed", "failed", "untested", NULL };
 static const char *const direction_names[] = { "", "send", "receive", "both", NULL };
@@ -185,10 +186,25 @@ static void list_groups(struct vd_search_view *view, const struct vd_search *sea
 	}
 }
 
-static void list_rails(struct vd_search_view *view, const struct vd_search *search)
+/* That of the usual flow of the first round, or 0. */
+static double rail_ceiling_gbps(const struct vd_search *search, const struct vd_rdma_view *rdma,
+				size_t rail)
+{
+	vd_autoarray struct vd_reals ceilings = { 0 };
+
+	vd_for_each(row, &rdma->flows) {
+		if (row->run == search->first_run && row->ceiling_gbps.known &&
+		    row->flow->rail.value == (int64_t)rail)
+			*vd_push(&ceilings) = row->ceiling_gbps.value;
+	}
+	return ceilings.count ? vd_median(ceilings.at, ceilings.count) : 0;
+}
+
+static void list_rails(struct vd_search_view *view, const struct vd_search *search,
+		       const struct vd_rdma_view *rdma)
 {
 	for (size_t rail = 0; rail < search->blame->rail_count; rail++) {
-		double ceiling_gbps = search->ceilings_gbps[rail];
+		double ceiling_gbps = rail_ceiling_gbps(search, rdma, rail);
 		const char *nic = NULL;
 
 		for (size_t node = 0; node < search->nodes.count && !nic; node++)
@@ -203,7 +219,7 @@ static void list_rails(struct vd_search_view *view, const struct vd_search *sear
 	}
 }
 
-static void show_search(struct vd_fleet_view *view, struct vd_search *search)
+static void show_search(struct vd_fleet_view *view, const struct vd_search *search, const struct vd_rdma_view *rdma)
 {
 	struct vd_search_view *shown = vd_ensure(view->search);
 	const struct vd_blame *blame = search->blame;
@@ -223,7 +239,7 @@ static void show_search(struct vd_fleet_view *view, struct vd_search *search)
 	shown->passed = host_list(view, VD_OUTCOME_PASSED, &view->passed_count);
 	shown->failed = host_list(view, VD_OUTCOME_FAILED, &view->failed_count);
 	shown->untested = host_list(view, VD_OUTCOME_UNTESTED, &view->untested_count);
-	list_rails(shown, search);
+	list_rails(shown, search, rdma);
 	if (blame->two_groups)
 		list_groups(shown, search);
 	vd_for_each(step, &search->rings)
@@ -238,11 +254,10 @@ struct vd_fleet_view *vd_fleet_view_new(const struct vd_evidence *evidence,
 	struct vd_fleet_view *view = vd_new(struct vd_fleet_view);
 	vd_auto(vd_search) struct vd_search *search = vd_search_last(evidence);
 
-	(void)earlier;
 	if (evidence->roster)
 		list_agents(view, evidence->roster);
 	if (search)
-		show_search(view, search);
+		show_search(view, search, earlier->rdma);
 	vd_differences_find(evidence, &view->differences);
 	return view;
 }

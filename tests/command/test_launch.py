@@ -35,10 +35,14 @@ def test_a_rehearsal_is_labelled():
     assert "3 of 3 answered" in text and "rehearsal" in text
 
 
-def test_outside_an_allocation_srun_takes_whole_nodes(with_srun):
-    [words] = launch("-N3", "--srun-args", "-p gpu --comment='two words'", env=with_srun)
-    assert words[0] == "srun" and words[-4:] == ["-p", "gpu", "--comment=two words", "sh"]
-    assert {"--nodes=3", "--ntasks-per-node=1", "--exclusive", "--cpu-bind=none"} <= set(words)
+def test_outside_an_allocation_whole_nodes_are_taken(with_srun):
+    [words] = launch("-N3", "--srun-args", "-p gpu --export ALL --comment='two words'",
+                     "--container-image=nccl", env=with_srun)
+    job, step = words[:words.index("srun")], words[words.index("srun"):]
+    assert job[0] == "salloc" and {"--nodes=3", "--exclusive"} <= set(job)
+    assert job[-3:] == ["-p", "gpu", "--comment=two words"]
+    assert step[-4:] == ["--container-image=nccl", "--export", "ALL", "sh"]
+    assert {"--ntasks-per-node=1", "--cpu-bind=none"} <= set(step)
 
 
 def test_inside_an_allocation_the_jobs_task_shape_is_dropped(with_srun):

@@ -19,7 +19,7 @@ noisy) printf 'Welcome!\n\033[1m\377 Last login\r\nno newline'; echo warning >&2
        "$@" | while read -r line; do printf 'chatter\n%s\r\n' "$line"; done; exit ;;
 refusing) echo "connection refused" >&2; exit 255 ;;
 mute) exec sleep 600 ;;
-flooding) yes flood >&2 & exec "$@" ;;
+flooding) yes flood >&2; exit ;;
 garbling) "$@" | sed -u '2,$s/"op"/"po"/'; exit ;;
 dropping) "$@" | sed -u 2d; exit ;;
 babbling) exec cat /dev/urandom ;;
@@ -45,7 +45,7 @@ def agent_of(leader, host):
 
 
 def test_each_fault_is_named_and_the_other_nodes_are_kept(on):
-    run = lead(*on("good,noisy,refusing,flooding,garbling,dropping,babbling"))
+    run = lead(*on("good,noisy,refusing,flooding,garbling,dropping,babbling"), "--node-timeout=6")
     assert faults(run) == {"good": None, "noisy": None, "refusing": "not-started",
                            "flooding": "flooded", "garbling": "garbled", "dropping": "garbled",
                            "babbling": "flooded"}
