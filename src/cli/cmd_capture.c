@@ -1,10 +1,18 @@
 #include "cli/command.h"
 
+#include "reports/counters.h"
 #include "reports/fleet.h"
 #include "run/capture.h"
 #include "run/gpu.h"
 
 #define FAMILIES (VD_RULES_PCIE | VD_RULES_TOPO | VD_RULES_PORTS | VD_RULES_FLEET | VD_RULES_GPU)
+
+static void report(struct vd_term *term, const struct vd_result *result)
+{
+	vd_report_fleet(term, result);
+	if (result->evidence->machines.count == 1 || term->verbose)
+		vd_report_ports(term, result);
+}
 
 static int run(struct vd_call *call, void *args, struct vd_error *err)
 {
@@ -21,7 +29,7 @@ static int run(struct vd_call *call, void *args, struct vd_error *err)
 		vd_evidence_skip(call->evidence, "capture", true, "no node gave its facts");
 	vd_cluster_free(cluster);
 
-	status = vd_finish(call, FAMILIES, vd_report_fleet, err);
+	status = vd_finish(call, FAMILIES, report, err);
 	if (status >= 0 && call->output)
 		vd_notice(&call->progress, "Saved in %s.", call->output);
 	else if (status >= 0 && !call->json)

@@ -39,7 +39,8 @@ const struct vd_option vd_launch_options[] = {
 };
 
 /* With --json a command's standard output holds one result and nothing else. */
-static void print_dry_run_json(const struct vd_launcher *launcher, const struct vd_strings *lines, json_t *plan)
+static void print_dry_run_json(const struct vd_launcher *launcher, const struct vd_strings *lines,
+			       json_t *plan)
 {
 	json_t *commands = json_array();
 

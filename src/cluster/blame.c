@@ -6,8 +6,7 @@
 #include "base/array.h"
 #include "cluster/groups.h"
 
-/* A fall counts when it is over 10% and beyond the spread among good nodes. */
-#define MIN_FALL 0.10
+/* A fall counts only beyond the spread among good nodes. */
 #define SPREADS_TO_SLOW 4.0
 /* Turns a median absolute deviation into the standard deviation of normal noise. */
 #define MAD_TO_SIGMA 1.4826
@@ -18,6 +17,8 @@
 /* Fewer slow pairs of good nodes than this are taken for passing disturbances. */
 #define MIN_FABRIC_PAIRS 2
 #define MIN_FABRIC_SHARE 0.02
+/* A pair is measured once and has many flows, so one of them must fall further to count. */
+#define FABRIC_FALL_FACTOR 1.5
 
 struct trials {
 	const struct vd_trial *at;
@@ -42,6 +43,14 @@ static struct vd_end *receiver(const struct vd_blame *blame, const struct vd_tri
 static bool is_slow(const struct vd_blame *blame, const struct vd_trial *trial)
 {
 	return trial->gbps < blame->rails[trial->rail].slow_below_gbps;
+}
+
+static bool is_clearly_slow(const struct vd_blame *blame, const struct vd_trial *trial)
+{
+	const struct vd_rail_norm *norm = &blame->rails[trial->rail];
+
+	return norm->usual_gbps - trial->gbps >
+	       FABRIC_FALL_FACTOR * (norm->usual_gbps - norm->slow_below_gbps);
 }
 
 static int compare_rates(const void *left, const void *right)
@@ -89,8 +98,8 @@ static void find_norm(struct vd_blame *blame, size_t rail)
 
 	double spread = MAD_TO_SIGMA * rates[(count - 1) / 2];
 
-	norm->slow_below_gbps =
-		norm->usual_gbps - fmax(MIN_FALL * norm->usual_gbps, SPREADS_TO_SLOW * spread);
+	norm->slow_below_gbps = norm->usual_gbps -
+				fmax(blame->min_fall * norm->usual_gbps, SPREADS_TO_SLOW * spread);
 }
 
 static void judge_nodes(struct vd_blame *blame)
@@ -156,9 +165,9 @@ static void judge_fabric(struct vd_blame *blame, struct trials trials)
 		pairs[count++] = (struct vd_pair_verdict){
 			.a = trial->from < trial->to ? trial->from : trial->to,
 			.b = trial->from < trial->to ? trial->to : trial->from,
-			.slow = is_slow(blame, trial),
+			.slow = is_clearly_slow(blame, trial),
 		};
-		if (is_slow(blame, trial)) {
+		if (is_clearly_slow(blame, trial)) {
 			shares[slow_flows++] = trial->gbps / norm->usual_gbps;
 			norm->fabric_gbps = fmin(norm->fabric_gbps, trial->gbps);
 		}
@@ -192,7 +201,7 @@ static bool fabric_could_explain(const struct vd_blame *blame, const struct vd_e
 {
 	if (!blame->fabric_slow || end->witness_groups == (VD_FIRST_GROUP | VD_SECOND_GROUP))
 		return false;
-	return end->best_gbps >= (1 - MIN_FALL) * blame->rails[rail].fabric_gbps;
+	return end->best_gbps >= (1 - blame->min_fall) * blame->rails[rail].fabric_gbps;
 }
 
 static void convict_ends(struct vd_blame *blame, struct trials trials)
@@ -217,13 +226,14 @@ static void convict_ends(struct vd_blame *blame, struct trials trials)
 }
 
 struct vd_blame *vd_blame_new(const struct vd_trial *items, size_t trial_count, size_t node_count,
-			      size_t rail_count)
+			      size_t rail_count, double min_fall)
 {
 	struct vd_blame *blame = vd_alloc(1, sizeof(*blame));
 	struct trials trials = { items, trial_count };
 
 	blame->node_count = node_count;
 	blame->rail_count = rail_count;
+	blame->min_fall = min_fall;
 	blame->nodes = vd_alloc(node_count, sizeof(*blame->nodes));
 	blame->rails = vd_alloc(rail_count, sizeof(*blame->rails));
 	blame->ends = vd_alloc(node_count * rail_count * VD_WAY_COUNT, sizeof(*blame->ends));

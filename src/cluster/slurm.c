@@ -47,7 +47,8 @@ static bool is_step_option(const char *word)
 }
 
 /* A word that is no option is the value of the one before it. */
-static void sort_args(const struct vd_strings *args, struct vd_strings *job, struct vd_strings *step)
+static void sort_args(const struct vd_strings *args, struct vd_strings *job,
+		      struct vd_strings *step)
 {
 	struct vd_strings *into = job;
 

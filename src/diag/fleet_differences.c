@@ -70,8 +70,7 @@ static void nccl_settings(const struct vd_machine *m, struct vd_strings *values)
 	for (size_t i = 0; m->node && i < m->node->settings.count; i++) {
 		const struct vd_setting *setting = &m->node->settings.at[i];
 
-		if (vd_starts(setting->name, "NCCL_") &&
-		    !is_per_node(setting->name))
+		if (vd_starts(setting->name, "NCCL_") && !is_per_node(setting->name))
 			vd_strings_addf(values, "%s=%s", setting->name, vd_or(setting->value, ""));
 	}
 	if (m->node && !values->count)

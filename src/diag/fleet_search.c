@@ -3,9 +3,15 @@
 #include "base/stats.h"
 #include "base/units.h"
 #include "cluster/hostlist.h"
+#include "diag/rdma_view.h"
 
 /* Bounds what a saved result can make this allocate. */
 #define MAX_RAILS 64
+/* Colliding flows come in twos at least, and among thousands a few are slow by chance. */
+#define MIN_SLOW_RING_FLOWS 2
+#define MIN_SLOW_RING_SHARE 0.02
+/* Flows that only share busy CPUs differ by a third by chance. */
+#define CPU_BOUND_FALL_SHARE 0.5
 
 static const struct vd_field ring_step_fields[] = {
 	VD_FIELD(struct vd_ring_step, ring_nodes),
@@ -108,6 +114,7 @@ static void judge_pairs(struct vd_search *search, struct runs runs, size_t rail_
 		note_faults(search, run);
 		if (run->ring)
 			continue;
+		search->cpu_bound |= vd_run_is_cpu_bound(run);
 		search->pair_rounds += run->search_round.value != last_round;
 		last_round = run->search_round.value;
 		vd_for_each(flow, &run->flows) {
@@ -120,7 +127,8 @@ static void judge_pairs(struct vd_search *search, struct runs runs, size_t rail_
 			search->nics[trial.to * rail_count + trial.rail] = flow->to.nic;
 		}
 	}
-	search->blame = vd_blame_new(trials.at, trials.count, search->nodes.count, rail_count);
+	search->blame = vd_blame_new(trials.at, trials.count, search->nodes.count, rail_count,
+				     search->cpu_bound ? CPU_BOUND_FALL_SHARE : VD_FLOW_FALL_SHARE);
 }
 
 /* How many nodes the first ring of a run has. */
@@ -141,6 +149,28 @@ static unsigned first_ring_size(const struct vd_search *search, const struct vd_
 	     node = next[node])
 		size++;
 	return size;
+}
+
+bool vd_ring_step_is_slow(const struct vd_ring_step *step)
+{
+	return step->slow_flows >= MIN_SLOW_RING_FLOWS &&
+	       step->slow_flows >= MIN_SLOW_RING_SHARE * step->flows;
+}
+
+/* Slow rings are measured twice, and the better run counts. */
+static void add_ring_step(struct vd_search *search, struct vd_ring_step step)
+{
+	struct vd_ring_step *last =
+		search->rings.count ? &search->rings.at[search->rings.count - 1] : NULL;
+
+	if (!last || last->ring_nodes != step.ring_nodes) {
+		*vd_push(&search->rings) = step;
+	} else if (step.slow_flows < last->slow_flows) {
+		free(last->slowest_flow);
+		*last = step;
+	} else {
+		free(step.slowest_flow);
+	}
 }
 
 static void judge_ring(struct vd_search *search, const struct vd_rdma_run *run)
@@ -174,7 +204,7 @@ static void judge_ring(struct vd_search *search, const struct vd_rdma_run *run)
 	step.slowest_flow =
 		vd_format("%s to %s on %s, %s Gb/s", slowest->from.node, slowest->to.node,
 			  vd_or(slowest->from.nic, "?"), vd_number_text(slowest->gbps.value).text);
-	*vd_push(&search->rings) = step;
+	add_ring_step(search, step);
 }
 
 static struct runs runs_from(const struct vd_evidence *evidence, size_t first_run)
@@ -205,7 +235,7 @@ struct vd_search *vd_search_new(const struct vd_evidence *evidence, size_t first
 	search->first_run = runs.at;
 	judge_pairs(search, runs, rail_count);
 	vd_for_each(run, &runs) {
-		if (run->ring)
+		if (run->ring && !vd_run_is_cpu_bound(run))
 			judge_ring(search, run);
 	}
 	return search;

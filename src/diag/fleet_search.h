@@ -16,11 +16,14 @@ struct vd_ring_step {
 };
 extern const struct vd_type vd_ring_step_type;
 
+bool vd_ring_step_is_slow(const struct vd_ring_step *step);
+
 struct vd_search {
 	struct vd_strings nodes; /* as `blame` numbers them */
 	struct vd_map node_numbers;
 	struct vd_blame *blame;
 	unsigned pair_rounds;
+	bool cpu_bound; /* Soft-RoCE on busy CPUs, where no rate says much of a ceiling */
 	const char **nics; /* [node][rail], into the evidence; NULL where none took part */
 	const char **faults; /* [node]: why a NIC of it could not be measured, or NULL */
 	const struct vd_rdma_run *first_run;

@@ -197,7 +197,7 @@ static double rail_ceiling_gbps(const struct vd_search *search, const struct vd_
 		    row->flow->rail.value == (int64_t)rail)
 			*vd_push(&ceilings) = row->ceiling_gbps.value;
 	}
-	return ceilings.count ? vd_median(ceilings.at, ceilings.count) : 0;
+	return ceilings.count && !search->cpu_bound ? vd_median(ceilings.at, ceilings.count) : 0;
 }
 
 static void list_rails(struct vd_search_view *view, const struct vd_search *search,
@@ -219,7 +219,8 @@ static void list_rails(struct vd_search_view *view, const struct vd_search *sear
 	}
 }
 
-static void show_search(struct vd_fleet_view *view, const struct vd_search *search, const struct vd_rdma_view *rdma)
+static void show_search(struct vd_fleet_view *view, const struct vd_search *search,
+			const struct vd_rdma_view *rdma)
 {
 	struct vd_search_view *shown = vd_ensure(view->search);
 	const struct vd_blame *blame = search->blame;

@@ -7,11 +7,8 @@
 
 #include <math.h>
 
-/* A fall counts when it is over 10%. */
-#define MIN_LOSS_SHARE 0.10
-/* Colliding flows come in twos at least, and among thousands a few are slow by chance. */
-#define MIN_SLOW_RING_FLOWS 2
-#define MIN_SLOW_RING_SHARE 0.02
+/* Two nodes cannot show which of them is slow. */
+#define MIN_NODES_TO_COMPARE 3
 /* A collision spares the flows that it does not hit. */
 #define EVERY_FLOW_SHARE 0.8
 
@@ -147,7 +144,9 @@ static bool check_culprits(const struct vd_evidence *e, struct vd_verdict *v)
 		advise_exclusion(*f, fleet);
 	if (v->cause == VD_SLOW_NODE && fleet->untested_count)
 		vd_not_checked(v, "the search settled nothing about %s", fleet->search->untested);
-	return fleet->passed_count > 0;
+	if (fleet->search->culprits.count || fleet->passed_count >= MIN_NODES_TO_COMPARE)
+		return true;
+	return vd_no_evidence(v, NEEDS_SEARCH);
 }
 
 /* Slow pairs remain slow pairs even where too few good nodes are left to say whose fault it is. */
@@ -238,8 +237,7 @@ static const struct vd_ring_step *first_slow_ring(const struct vd_fleet_view *fl
 	if (!fleet->search || fleet->fabric.slow)
 		return NULL;
 	vd_for_each(step, &fleet->search->rings) {
-		if (step->slow_flows >= MIN_SLOW_RING_FLOWS &&
-		    step->slow_flows >= MIN_SLOW_RING_SHARE * step->flows)
+		if (vd_ring_step_is_slow(step))
 			return step;
 	}
 	return NULL;
@@ -285,7 +283,7 @@ static double shortfall(const struct vd_rail_row *rail)
 /* A rail that carries nothing is another rule's. */
 static bool is_slow_everywhere(const struct vd_rail_row *rail)
 {
-	return rail->usual_gbps > 0 && shortfall(rail) > MIN_LOSS_SHARE;
+	return rail->usual_gbps > 0 && shortfall(rail) > VD_FLOW_FALL_SHARE;
 }
 
 static bool is_covered(const struct vd_verdict *v, double loss_share)
@@ -295,7 +293,7 @@ static bool is_covered(const struct vd_verdict *v, double loss_share)
 			!f->nodes.count || 2 * f->nodes.count > v->views->fleet->nodes.count;
 
 		if (f->severity != VD_NOTE && fleet_wide &&
-		    f->loss_share.value >= loss_share - MIN_LOSS_SHARE / 2)
+		    f->loss_share.value >= loss_share - VD_FLOW_FALL_SHARE / 2)
 			return true;
 	}
 	return false;

@@ -137,6 +137,7 @@ static void report_search(struct vd_term *term, const struct vd_fleet_view *flee
 	report_culprits(term, search);
 	report_rings(term, search);
 	vd_term_blank(term);
+	vd_term_text(term, 2, VD_DIM, "A node passes if it is as fast as the others.");
 	report_hosts(term, fleet, VD_OUTCOME_PASSED, "passed:  ");
 	report_hosts(term, fleet, VD_OUTCOME_FAILED, "failed:  ");
 	report_hosts(term, fleet, VD_OUTCOME_UNTESTED, "untested:");

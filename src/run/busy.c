@@ -14,7 +14,8 @@
 #define BUSY_PORT_GBPS_UNRATED 1.0
 /* A container does not see the processes of others, but it does see their load. */
 #define BUSY_GPU_PERCENT 10
-/* The load lingers for a second after a process ends; its memory does not. Idle is under 0.5 GiB. */
+/* The load lingers for a second after a process ends; its memory does not. Idle is under 0.5 GiB.
+ */
 #define BUSY_GPU_BYTES ((int64_t)VD_GIB)
 #define PORTS_TIMEOUT_MS 30000
 #define MOST_SIGNS_SHOWN 4
@@ -111,7 +112,7 @@ static char *gpu_sign(const struct vd_gpu_info *gpu)
 	if (gpu->process_count.value > 0)
 		return vd_format("GPU %s runs a process", gpu->busid);
 	if (gpu->utilization_percent.value >= BUSY_GPU_PERCENT &&
- (!gpu->memory_used_bytes.known || gpu->memory_used_bytes.value > BUSY_GPU_BYTES))
+	    (!gpu->memory_used_bytes.known || gpu->memory_used_bytes.value > BUSY_GPU_BYTES))
 		return vd_format("GPU %s is %d%% busy", gpu->busid,
 				 (int)gpu->utilization_percent.value);
 	return NULL;

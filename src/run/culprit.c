@@ -67,11 +67,20 @@ static int run_pairs(struct hunt *hunt, bool all_pairs, struct vd_error *err)
 	return 0;
 }
 
+static bool last_rings_were_slow(const struct hunt *hunt)
+{
+	vd_auto(vd_search) struct vd_search *search = results_so_far(hunt);
+
+	return search->rings.count &&
+	       vd_ring_step_is_slow(&search->rings.at[search->rings.count - 1]);
+}
+
 static int measure_rings(const struct hunt *hunt, size_t edge_count, size_t size,
 			 struct vd_error *err)
 {
 	vd_autoarray struct vd_node_pairs pairs = { 0 };
 	vd_autofree char *step = vd_format("rings of %zu", size);
+	vd_autofree char *again = vd_format("%s, again", step);
 	struct vd_rdma_round round = *hunt->model;
 
 	for (size_t i = 0; i < edge_count; i++)
@@ -79,7 +88,10 @@ static int measure_rings(const struct hunt *hunt, size_t edge_count, size_t size
 	round.pairs = pairs;
 	round.ring = true;
 	round.follow_up = true;
-	return measure(hunt, round, step, err);
+	if (measure(hunt, round, step, err))
+		return -1;
+	/* One slow run may be a passing disturbance. */
+	return last_rings_were_slow(hunt) ? measure(hunt, round, again, err) : 0;
 }
 
 /* Only nodes that passed take part, so that a slow ring has a cause that pairs cannot show. */

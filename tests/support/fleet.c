@@ -21,7 +21,8 @@ void fleet_free(struct fleet *fleet)
 	free(fleet);
 }
 
-void fleet_slow(struct fleet *fleet, size_t node, int rail, enum vd_direction direction, double loss)
+void fleet_slow(struct fleet *fleet, size_t node, int rail, enum vd_direction direction,
+		double loss)
 {
 	for (size_t r = 0; r < fleet->rail_count; r++) {
 		for (enum vd_way way = 0; way < VD_WAY_COUNT; way++) {
@@ -78,12 +79,15 @@ static void add_flows(struct fleet *fleet, struct vd_rdma_run *run, size_t from,
 
 static double path_loss(struct fleet *fleet, const struct vd_rdma_round *round)
 {
-	uint64_t ring_size = 0;
-
 	if (!round->ring)
 		return vd_rng_uniform(&fleet->rng) < fleet->chance_of_disturbance ? 0.5 : 0;
-	vd_parse_u64(vd_after(round->step, "rings of "), &ring_size);
-	if (ring_size >= fleet->rings_slow_from && vd_rng_uniform(&fleet->rng) < fleet->ring_flows_hit)
+
+	size_t ring_size = strtoul(vd_after(round->step, "rings of "), NULL, 10);
+
+	if (fleet->rings_recover && vd_ends(round->step, "again"))
+		return 0;
+	if (ring_size >= fleet->rings_slow_from &&
+	    vd_rng_uniform(&fleet->rng) < fleet->ring_flows_hit)
 		return fleet->ring_loss;
 	return 0;
 }

@@ -23,6 +23,7 @@ struct fleet {
 	double loss_between_groups;
 	double ring_loss, ring_flows_hit;
 	size_t rings_slow_from;
+	bool rings_recover; /* when they are measured again */
 	double chance_of_disturbance; /* for each pair in each round: it loses half */
 	unsigned dies_after_round[FLEET_MAX_NODES];
 
@@ -35,7 +36,8 @@ void fleet_free(struct fleet *fleet);
 VD_AUTO(fleet)
 
 /* Slows a node in the directions given, on one rail or, with -1, on all. */
-void fleet_slow(struct fleet *fleet, size_t node, int rail, enum vd_direction direction, double loss);
+void fleet_slow(struct fleet *fleet, size_t node, int rail, enum vd_direction direction,
+		double loss);
 const struct vd_result *fleet_search(struct fleet *fleet) VD_NONNULL_RESULT;
 
 #endif

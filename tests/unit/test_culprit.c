@@ -53,7 +53,8 @@ TEST(among_512_nodes_all_bad_ones_and_no_good_one_are_named_in_four_rounds)
 		const struct vd_result *result = fleet_search(fleet);
 
 		vd_for_each(finding, &result->findings) {
-			assert_true(finding->cause == VD_SLOW_NODE || finding->cause == VD_SLOW_RAIL);
+			assert_true(finding->cause == VD_SLOW_NODE ||
+				    finding->cause == VD_SLOW_RAIL);
 			vd_for_each(node, &finding->nodes)
 				vd_strings_add_once(&named, *node);
 		}
@@ -72,7 +73,8 @@ TEST(one_bad_node_is_found_wherever_it_stands_in_a_small_fleet)
 			vd_autofree char *name = vd_format("n%03zu", bad + 1);
 
 			fleet_slow(fleet, bad, -1, VD_BOTH_WAYS, 0.3);
-			assert_names(&assert_found(fleet_search(fleet), VD_SLOW_NODE)->subjects, name);
+			assert_names(&assert_found(fleet_search(fleet), VD_SLOW_NODE)->subjects,
+				     name);
 			assert_int_equal(alarms(fleet->result), 1);
 			assert_int_equal(fleet->result->views.fleet->passed_count, count - 1);
 			assert_in_range(search_of(fleet)->pair_rounds, 2, 4);
@@ -89,7 +91,8 @@ TEST(a_healthy_fleet_passes_in_two_rounds_even_when_noisy)
 		fleet->noise = 0.01 * (double)(seed + 1);
 		fleet_slow(fleet, 5, -1, VD_BOTH_WAYS, seed ? 0 : 0.06);
 		assert_passed(fleet_search(fleet), VD_SLOW_NODE);
-		assert_int_equal(alarms(fleet->result), 0);
+		vd_for_each(finding, &fleet->result->findings)
+			fail_msg("seed %d: %s", (int)seed, finding->summary);
 		assert_string_equal(search_of(fleet)->passed, "n[001-128]");
 		assert_true(seed > 1 || search_of(fleet)->pair_rounds == 2);
 	}
@@ -140,7 +143,8 @@ TEST(a_slow_fabric_between_two_groups_blames_no_node)
 			if (!fleet->group[node])
 				vd_strings_addf(&first, "n%03zu", node + 1);
 		}
-		assert_names(&first, assert_found(fleet_search(fleet), VD_SHARED_UPLINK)->subjects.at[0]);
+		assert_names(&first,
+			     assert_found(fleet_search(fleet), VD_SHARED_UPLINK)->subjects.at[0]);
 		assert_int_equal(alarms(fleet->result), 1);
 		assert_string_equal(search_of(fleet)->failed, "");
 	}
@@ -186,6 +190,17 @@ TEST(three_nodes_that_are_fast_in_pairs_and_slow_together)
 	assert_passed(fleet->result, VD_SLOW_NODE);
 }
 
+TEST(a_ring_that_is_slow_once_is_no_finding)
+{
+	autofleet *fleet = fleet_new(3, 4);
+
+	fleet->ring_loss = 0.32;
+	fleet->ring_flows_hit = 1;
+	fleet->rings_recover = true;
+	assert_passed(fleet_search(fleet), VD_UNEXPLAINED_LOSS);
+	assert_int_equal(search_of(fleet)->rings.at->slow_flows, 0);
+}
+
 TEST(rings_that_slow_as_they_grow_name_the_size)
 {
 	autofleet *fleet = fleet_new(100, 2);
@@ -207,12 +222,14 @@ static const struct vd_result *search_with_all_slow(struct fleet *fleet, int rai
 
 TEST(a_fleet_that_is_slow_all_over_is_reported)
 {
-	autofleet *all = fleet_new(16, 2), *one_rail = fleet_new(16, 2), *unrated = fleet_new(16, 2);
+	autofleet *all = fleet_new(16, 2), *one_rail = fleet_new(16, 2),
+		  *unrated = fleet_new(16, 2);
 
 	assert_has(assert_found(search_with_all_slow(all, -1), VD_UNEXPLAINED_LOSS)->summary,
 		   "whole fleet is slow");
 	assert_int_equal(alarms(all->result), 1);
-	assert_names(&assert_found(search_with_all_slow(one_rail, 1), VD_SLOW_RAIL)->subjects, "mlx5_1");
+	assert_names(&assert_found(search_with_all_slow(one_rail, 1), VD_SLOW_RAIL)->subjects,
+		     "mlx5_1");
 	unrated->unrated = true;
 	assert_has(assert_not_checked(search_with_all_slow(unrated, -1), VD_UNEXPLAINED_LOSS),
 		   "--link-rate");
@@ -229,7 +246,8 @@ TEST(all_pairs_gives_the_full_matrix)
 		fleet_search(fleet);
 		vd_for_each(run, &fleet->evidence->rdma_runs) {
 			vd_for_each(flow, &run->flows) {
-				vd_autofree char *key = vd_format("%s %s", flow->from.node, flow->to.node);
+				vd_autofree char *key =
+					vd_format("%s %s", flow->from.node, flow->to.node);
 
 				assert_true(run->ring || vd_strings_add_once(&directions, key));
 			}
@@ -277,6 +295,7 @@ RUN_TESTS(T(among_512_nodes_all_bad_ones_and_no_good_one_are_named_in_four_round
 	  T(a_bad_node_is_still_found_on_a_bad_fabric),
 	  T(pairs_that_are_slow_by_chance_blame_the_fabric_and_no_node),
 	  T(three_nodes_that_are_fast_in_pairs_and_slow_together),
-	  T(rings_that_slow_as_they_grow_name_the_size), T(a_fleet_that_is_slow_all_over_is_reported),
-	  T(all_pairs_gives_the_full_matrix), T(a_node_that_dies_is_a_finding_and_the_search_goes_on),
+	  T(a_ring_that_is_slow_once_is_no_finding), T(rings_that_slow_as_they_grow_name_the_size),
+	  T(a_fleet_that_is_slow_all_over_is_reported), T(all_pairs_gives_the_full_matrix),
+	  T(a_node_that_dies_is_a_finding_and_the_search_goes_on),
 	  T(two_nodes_cannot_show_which_is_slow), T(without_a_search_no_node_is_cleared))

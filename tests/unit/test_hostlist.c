@@ -40,7 +40,8 @@ TEST(expands_slurms_notation)
 	check_expands("login,node[08-10,15]", "login node08 node09 node10 node15");
 	check_expands("n[9-11]", "n9 n10 n11");
 	check_expands("r[1-2]n[1-2].ib", "r1n1.ib r1n2.ib r2n1.ib r2n2.ib");
-	check_expands("root@10.0.0.[1-2], pod/worker-0", "root@10.0.0.1 root@10.0.0.2 pod/worker-0");
+	check_expands("root@10.0.0.[1-2], pod/worker-0",
+		      "root@10.0.0.1 root@10.0.0.2 pod/worker-0");
 	check_expands("", "");
 }
 
@@ -79,9 +80,9 @@ TEST(folding_loses_no_name)
 		vd_autostrings struct vd_strings names = { 0 }, again = { 0 };
 
 		for (int i = 0; i < 40; i++) {
-			vd_autofree char *name = vd_format("%c%0*zu", (int)('a' + vd_rng_below(&rng, 2)),
-							   (int)vd_rng_below(&rng, 4),
-							   vd_rng_below(&rng, 14));
+			vd_autofree char *name =
+				vd_format("%c%0*zu", (int)('a' + vd_rng_below(&rng, 2)),
+					  (int)vd_rng_below(&rng, 4), vd_rng_below(&rng, 14));
 
 			vd_strings_add_once(&names, name);
 		}
@@ -102,8 +103,9 @@ TEST(reads_the_host_files_of_mpi)
 	vd_autostrings struct vd_strings names = { 0 };
 	struct vd_error err = { 0 };
 
-	scratch_write(folder, "hosts",
-		      "\xef\xbb\xbf# rack 1\r\na slots=8\r\n\r\nb:8\r\nc[1-2] # new\r\nfd00::1\r\nd;e");
+	scratch_write(
+		folder, "hosts",
+		"\xef\xbb\xbf# rack 1\r\na slots=8\r\n\r\nb:8\r\nc[1-2] # new\r\nfd00::1\r\nd;e");
 	assert_int_equal(vd_hostlist_read(&names, path, &err), -1);
 	assert_has(err.message, "hosts:7: 'd;e'");
 

@@ -92,7 +92,8 @@ TEST(banners_and_echoes_are_log_text)
 	assert_true(json_equal(json_array_get(heard.messages, 0), message));
 	assert_int_equal(heard.damaged, 0);
 	assert_true(heard.log_lines > 2);
-	assert_int_not_equal(vd_wire_parse(echo, strlen(echo) - 1, VD_WIRE_UP, &piece), VD_WIRE_PIECE);
+	assert_int_not_equal(vd_wire_parse(echo, strlen(echo) - 1, VD_WIRE_UP, &piece),
+			     VD_WIRE_PIECE);
 	json_decref(heard.messages);
 }
 

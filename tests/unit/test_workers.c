@@ -26,8 +26,8 @@ static json_t *tally(void **state, const json_t *request, struct vd_error *err)
 	(void)request;
 	(void)err;
 	printf("call %d\n", ++*calls);
-	return json_pack("{sisisiss?ss?}", "calls", *calls, "pid", getpid(), "agent", getppid(), "a",
-			 getenv("TEST_A"), "b", getenv("TEST_B"));
+	return json_pack("{sisisiss?ss?}", "calls", *calls, "pid", getpid(), "agent", getppid(),
+			 "a", getenv("TEST_A"), "b", getenv("TEST_B"));
 }
 
 static json_t *refuse(void **state, const json_t *request, struct vd_error *err)
@@ -229,7 +229,8 @@ TEST(a_frozen_agent_takes_only_its_own_node)
 	check_losing_a_node(SIGSTOP, VD_AGENT_SILENT);
 }
 
-static void count_reply(size_t node, const json_t *reply, const struct vd_error *failure, void *data)
+static void count_reply(size_t node, const json_t *reply, const struct vd_error *failure,
+			void *data)
 {
 	(void)failure;
 	((int *)data)[node] += reply ? 1 : 100;
@@ -264,7 +265,9 @@ TEST(ctrl_c_fails_the_waits_until_the_leader_finishes_up)
 
 static int serve_as_agent(const char *node_option)
 {
-	struct vd_agent_options options = { .node.known = true, .timeout_ms = 1000, .patient = true };
+	struct vd_agent_options options = { .node.known = true,
+					    .timeout_ms = 1000,
+					    .patient = true };
 
 	vd_parse_i64(vd_after(node_option, "="), &options.node.value);
 	return vd_agent_serve(&options, NULL) ? 1 : 0;
@@ -286,6 +289,7 @@ int main(int argc, char **argv)
 	if (argc > 2 && vd_same(argv[1], "agent"))
 		return serve_as_agent(argv[2]);
 	if (argc > 1 && vd_same(argv[1], "worker"))
-		return vd_worker_serve((const struct vd_verb *const[]){ verbs, NULL }, NULL) ? 1 : 0;
+		return vd_worker_serve((const struct vd_verb *const[]){ verbs, NULL }, NULL) ? 1 :
+											       0;
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
