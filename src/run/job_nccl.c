@@ -8,6 +8,7 @@
 #include "run/collect.h"
 #include "run/jobs.h"
 
+#include <hwloc/glibc-sched.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -21,13 +22,14 @@ static const struct vd_field request_fields[] = {
 	VD_FIELD(struct vd_rank_request, rank),
 	VD_FIELD(struct vd_rank_request, rank_count),
 	VD_FIELD(struct vd_rank_request, device),
+	VD_FIELD(struct vd_rank_request, cpus),
 	VD_FIELD(struct vd_rank_request, reads_counters),
 	{ 0 },
 };
 const struct vd_type vd_rank_request_type = VD_TYPE(struct vd_rank_request, request_fields);
 
 static const struct vd_field probe_fields[] = {
-	VD_FIELD(struct vd_nccl_probe, gpus),
+	VD_FIELD(struct vd_nccl_probe, gpu_cpus),
 	VD_FIELD(struct vd_nccl_probe, version),
 	VD_FIELD(struct vd_nccl_probe, library),
 	VD_LIST(struct vd_nccl_probe, environment, vd_setting_type),
@@ -74,6 +76,19 @@ static int capture_log(struct rank *rank, struct vd_error *err)
 	return 0;
 }
 
+/* Where the GPU's CPUs are unknown, as in a flat guest, the rank runs unbound, as a job's would. */
+static void bind_to(const char *list)
+{
+	hwloc_bitmap_t cpus = hwloc_bitmap_alloc();
+	cpu_set_t set;
+
+	if (cpus && !hwloc_bitmap_list_sscanf(cpus, list) && hwloc_bitmap_weight(cpus) > 0) {
+		hwloc_cpuset_to_glibc_sched_affinity(NULL, cpus, &set, sizeof(set));
+		sched_setaffinity(0, sizeof(set), &set);
+	}
+	hwloc_bitmap_free(cpus);
+}
+
 static struct rank *take_request(void **state, const json_t *request, struct vd_error *err)
 {
 	if (!*state)
@@ -85,6 +100,7 @@ static struct rank *take_request(void **state, const json_t *request, struct vd_
 	rank->request = vd_struct_parse(&vd_rank_request_type, request, err);
 	if (!rank->request || (!*rank->log_path && capture_log(rank, err)))
 		return NULL;
+	bind_to(vd_or(rank->request->cpus, ""));
 	return rank;
 }
 
@@ -98,6 +114,20 @@ static int load(struct rank *rank, struct vd_error *err)
 	return rank->nccl ? 0 : -1;
 }
 
+/* Asked once for the whole sweep: hwloc reads every PCI device, which is slow in a guest. */
+static struct vd_strings find_near_cpus(const struct vd_cuda *cuda)
+{
+	vd_auto(vd_binder) struct vd_binder *binder = vd_binder_new(NULL);
+	struct vd_strings lists = { 0 };
+
+	for (int device = 0; device < cuda->device_count; device++) {
+		vd_autofree char *cpus = binder ? vd_bind_near(binder, cuda->devices[device].busid, NULL) : NULL;
+
+		vd_strings_add(&lists, vd_or(cpus, ""));
+	}
+	return lists;
+}
+
 static json_t *handle_probe(void **state, const json_t *request, struct vd_error *err)
 {
 	vd_auto(vd_node_facts) struct vd_node_facts *node =
@@ -107,8 +137,9 @@ static json_t *handle_probe(void **state, const json_t *request, struct vd_error
 	if (!rank || load(rank, err))
 		return NULL;
 
+	vd_autostrings struct vd_strings gpu_cpus = find_near_cpus(rank->cuda);
 	struct vd_nccl_probe probe = {
-		.gpus = (unsigned)rank->cuda->device_count,
+		.gpu_cpus = gpu_cpus,
 		.version = rank->nccl->version,
 		.library = rank->nccl->path,
 		.environment = node ? node->settings : (struct vd_settings){ 0 },
@@ -146,15 +177,6 @@ static int parse_id(const char *hex, struct vd_nccl_id *id, struct vd_error *err
 	return sound ? 0 : vd_fail(err, VD_ERR_INPUT, "the communicator's id is damaged");
 }
 
-/* Where the GPU's CPUs are unknown, as in a flat guest, the rank runs unbound, as a job's would. */
-static void bind_near_gpu(const struct rank *rank)
-{
-	vd_auto(vd_binder) struct vd_binder *binder = vd_binder_new(NULL);
-
-	if (binder && rank->request->device < (unsigned)rank->cuda->device_count)
-		free(vd_bind_near(binder, rank->cuda->devices[rank->request->device].busid, NULL));
-}
-
 static json_t *handle_join(void **state, const json_t *request, struct vd_error *err)
 {
 	struct rank *rank = take_request(state, request, err);
@@ -162,7 +184,6 @@ static json_t *handle_join(void **state, const json_t *request, struct vd_error 
 
 	if (!rank || parse_id(rank->request->id, &id, err) || load(rank, err))
 		return NULL;
-	bind_near_gpu(rank);
 	rank->bench = vd_bench_join(
 		rank->cuda, rank->nccl, (int)rank->request->device, &id,
 		(struct vd_rank){ rank->request->rank, rank->request->rank_count }, err);

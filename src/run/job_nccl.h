@@ -19,12 +19,13 @@ struct vd_rank_request {
 	char *id;
 	unsigned rank, rank_count;
 	unsigned device;
+	char *cpus; /* to bind to, from the probe */
 	bool reads_counters; /* one rank of each machine does */
 };
 VD_DECLARE(vd_rank_request)
 
 struct vd_nccl_probe {
-	unsigned gpus;
+	struct vd_strings gpu_cpus; /* for each GPU those near it, as "0-15,64"; "" if unknown */
 	int version;
 	char *library;
 	struct vd_settings environment;

@@ -26,6 +26,7 @@ static json_t *request_for(const struct vd_ranks *ranks, size_t rank, const char
 		.rank = (unsigned)rank,
 		.rank_count = (unsigned)site->places.count,
 		.device = device,
+		.cpus = site->places.at[rank].cpus,
 		.reads_counters = vd_cluster_is_rehearsal(site->cluster) ? !rank : !device,
 	};
 

@@ -9,6 +9,7 @@
 struct vd_rank_place {
 	size_t node; /* in the cluster */
 	unsigned device;
+	char *cpus;
 };
 
 struct vd_sweep_site {

@@ -38,8 +38,11 @@ static int take_probe(struct vd_sweep_site *site, struct vd_worker *worker, stru
 
 	if (!probe)
 		return -1;
-	if (!probe->gpus || probe->gpus > MAX_GPUS_PER_NODE)
-		return vd_fail(err, VD_ERR_MISSING, "CUDA shows %u GPUs", probe->gpus);
+
+	unsigned gpus = (unsigned)probe->gpu_cpus.count;
+
+	if (!gpus || gpus > MAX_GPUS_PER_NODE)
+		return vd_fail(err, VD_ERR_MISSING, "CUDA shows %u GPUs", gpus);
 	if (!found->nodes.count)
 		note_first_node(found, site, probe);
 	/* Ranks of different versions fail in ways that would be blamed on the network. */
@@ -47,9 +50,9 @@ static int take_probe(struct vd_sweep_site *site, struct vd_worker *worker, stru
 		return vd_fail(err, VD_ERR_MISSING, "its NCCL is version %d, and %s's is %d",
 			       probe->version, found->nodes.at[0], (int)found->nccl_version.value);
 	vd_strings_add(&found->nodes, vd_cluster_name(site->cluster, node));
-	for (unsigned device = 0; device < probe->gpus; device++)
-		*vd_push(&site->places) = (struct vd_rank_place){ node, device };
-	site->ranks_per_machine = VD_MAX(site->ranks_per_machine, probe->gpus);
+	for (unsigned device = 0; device < gpus; device++)
+		*vd_push(&site->places) = (struct vd_rank_place){ node, device, vd_copy(probe->gpu_cpus.at[device]) };
+	site->ranks_per_machine = VD_MAX(site->ranks_per_machine, gpus);
 	return 0;
 }
 
@@ -166,5 +169,7 @@ int vd_sweep_site_open(struct vd_sweep_site *site, struct vd_sweep *sweep, int t
 void vd_sweep_site_clear(struct vd_sweep_site *site)
 {
 	vd_settings_clear(&site->env);
+	vd_for_each(place, &site->places)
+		free(place->cpus);
 	free(site->places.at);
 }
