@@ -6,18 +6,21 @@
 ALL_REDUCE_PERF is nccl-tests' program, built with MPI. The parts are defaults, overhead, agreement
 and verdicts; all run unless some are named. Agreement needs root, unshare, ip and tc: it limits
 the loopback device of a network namespace of its own. The exit status is 1 if a target is missed.
+The sweeps' own reports go to standard error.
 """
 import json
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from typing import Any
 
 RANKS = 3
 PEER_LAUNCHES = 4
+SETTLE_S = 1  # for the driver to finish with the last command's processes
 SIZE = "32M"
 PEER_ITERATIONS = 5  # it times as many again in place
 LIMITED = ["unshare", "--net", "sh", "-ec", 'ip link set lo up; '
@@ -38,6 +41,7 @@ class Launch:
 
 
 def timed(command: list[str], statuses: tuple[int, ...] = (0,)) -> tuple[float, str]:
+    time.sleep(SETTLE_S)
     began = time.monotonic()
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     if done.returncode not in statuses:
@@ -57,9 +61,14 @@ def peer_launch(programs: Programs, prefix: list[str], iterations: int | None) -
 
 
 def sweep(programs: Programs, prefix: list[str], *options: str) -> tuple[float, Any]:
-    wall_s, out = timed([*prefix, programs.vmdiag, "nccl-sweep", f"-N{RANKS}", "--local", "--json",
-                         *options], (0, 1))
-    return wall_s, json.loads(out)
+    with tempfile.TemporaryDirectory() as folder:
+        saved = os.path.join(folder, "result.json")
+        wall_s, report = timed([*prefix, programs.vmdiag, "nccl-sweep", f"-N{RANKS}", "--local",
+                                "-o", saved, *options], (0, 1))
+        print(f"$ vmdiag nccl-sweep -N{RANKS} --local {' '.join(options)}\n{report}",
+              file=sys.stderr)
+        with open(saved) as file:
+            return wall_s, json.load(file)
 
 
 def runs_of(result: Any) -> Any:

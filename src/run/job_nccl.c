@@ -107,6 +107,11 @@ static struct rank *take_request(void **state, const json_t *request, struct vd_
 /* CUDA comes first: on a machine with no GPU, that is what the user needs to hear. */
 static int load(struct rank *rank, struct vd_error *err)
 {
+	/*
+	 * A rank has one stream. The driver makes and frees eight queues for a context unless told,
+	 * one process at a time, and they are most of what a launch costs.
+	 */
+	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 0);
 	if (!rank->cuda)
 		rank->cuda = vd_cuda_new(rank->request->cuda_path, err);
 	if (rank->cuda && !rank->nccl)

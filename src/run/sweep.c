@@ -40,13 +40,19 @@
 /* For a plan that has not run. Nodes of eight GPUs start more slowly than one GPU does. */
 #define GUESSED_OVERHEAD_S 1.75
 
+struct tally {
+	size_t count;
+	double seconds;
+};
+
 struct runner {
 	struct vd_sweep *sweep;
 	struct vd_sweep_site site;
 	const struct vd_progress *progress;
-	double began_s, deadline_s;
+	double deadline_s;
 	double start_s, measure_s; /* what a good launch took; 0 until there was one */
-	size_t launches; /* since began_s */
+	struct tally starts, turns; /* for the time that is left */
+	size_t idle; /* launches that have started and wait for their turn */
 	struct vd_sweep_room room;
 	unsigned overlap;
 	bool on_trial; /* the next launch failed in a batch, and is tried again alone */
@@ -86,21 +92,26 @@ static struct wait measure_wait(const struct runner *runner)
 	return wait_of(runner, fmax(LEAST_MEASURE_S, PATIENCE * runner->measure_s));
 }
 
+static double time_for(size_t count, struct tally tally)
+{
+	return (double)count * tally.seconds / (double)tally.count;
+}
+
 static void show_progress(const struct runner *runner, const char *doing)
 {
 	size_t done = runner->sweep->runs.count, likely, most;
 
 	vd_sweep_launches_left(runner->sweep, &likely, &most);
-	if (!runner->launches) {
+	if (!runner->turns.count) {
 		vd_progress(runner->progress, "NCCL: %s", doing);
 		return;
 	}
 	likely = VD_MAX(likely, 1);
 
-	double now_s = vd_now_s();
-	double left_s = fmin((now_s - runner->began_s) / (double)runner->launches * (double)likely,
-			     fmax(runner->deadline_s - now_s, 0));
+	double left_s = time_for(likely - VD_MIN(likely, runner->idle), runner->starts) +
+			time_for(likely, runner->turns);
 
+	left_s = fmin(left_s, fmax(runner->deadline_s - vd_now_s(), 0));
 	vd_progress(runner->progress, "NCCL %zu/%zu, about %.0f s left: %s", done + 1,
 		    done + likely, ceil(left_s), doing);
 }
@@ -283,7 +294,8 @@ static void record(struct runner *runner, struct turn *turn)
 					    "now start together.");
 	}
 	runner->on_trial = false;
-	runner->launches++;
+	runner->turns.count++;
+	runner->turns.seconds += turn->run.wall_s;
 	*vd_push(&sweep->runs) = turn->run;
 	turn->run = (struct vd_sweep_run){ 0 };
 }
@@ -353,6 +365,8 @@ static void start_batch(struct runner *runner, const struct vd_sweep_launch *lau
 			vd_ranks_stop(&batch[i]);
 		}
 	}
+	runner->starts.count += count;
+	runner->starts.seconds += vd_now_s() - began_s;
 }
 
 static void run_batch(struct runner *runner, const struct vd_sweep_launch *launches, size_t count)
@@ -362,10 +376,12 @@ static void run_batch(struct runner *runner, const struct vd_sweep_launch *launc
 
 	start_batch(runner, launches, batch, count, start);
 	for (size_t i = 0; i < count; i++) {
+		runner->idle = count - i;
 		if (is_still_wanted(runner->sweep, launches[i]) &&
 		    !run_launch(runner, launches[i], &batch[i], start, count > 1))
 			break;
 	}
+	runner->idle = 0;
 	for (size_t i = 0; i < count; i++)
 		vd_ranks_stop(&batch[i]);
 }
@@ -425,7 +441,6 @@ int vd_sweep_run(struct vd_cluster *cluster, struct vd_evidence *evidence, struc
 		.sweep = sweep,
 		.site = { .cluster = cluster, .evidence = evidence, .limits = limits },
 		.progress = progress,
-		.began_s = began_s,
 		.deadline_s = limits->budget_s > 0 ? began_s + limits->budget_s : INFINITY,
 	};
 
