@@ -157,13 +157,17 @@ static int show_plan(struct vd_call *call, const struct vd_sweep *sweep, double 
 {
 	struct vd_sweep_estimate estimate = vd_sweep_estimate(sweep, budget_s);
 	struct vd_term term = vd_term_on(stdout);
+	vd_autojson *json = json_pack("{soso}", "plan", vd_struct_to_json(&vd_sweep_type, sweep), "estimate",
+				      vd_struct_to_json(&vd_sweep_estimate_type, &estimate));
 	int status = 0;
 
 	if (!call->json) {
 		vd_report_sweep_plan(&term, sweep, &estimate);
 		vd_term_blank(&term);
 	}
+	call->nodes.plan = json;
 	vd_cluster_free(vd_launch_nodes(call, 0, &status, err));
+	call->nodes.plan = NULL;
 	return status;
 }
 

@@ -4,8 +4,8 @@
 
 #include <sched.h>
 
-/* One untimed operation connects the ranks and lines them up; longer runs get a tenth more. */
-#define TIMED_PER_WARM_UP 10
+/* One untimed operation connects the ranks and lines them up; longer runs get a twentieth more. */
+#define TIMED_PER_WARM_UP 20
 /* Every byte 0xff is a NaN, which equals no expected value. */
 #define POISON 0xff
 

@@ -255,15 +255,11 @@ int vd_sweep_check_plan(const struct vd_sweep *sweep, struct vd_error *err)
 			       "the sweep's settings, sizes or runs are damaged");
 }
 
-/* Once all of GPUDirect is off its reads are too, so the pair would only repeat the one. */
-static bool clashes(const struct vd_sweep_setting *chosen, const struct vd_sweep_setting *other,
-		    const struct vd_judgement *judgement)
+/* Once all of GPUDirect is off its reads are too, so a setting for them would add nothing. */
+static bool decides_reads(const struct vd_sweep_setting *setting, const struct vd_judgement *own)
 {
-	bool gdr_off = judgement->used && !judgement->used->gdr_receives &&
-		       vd_settings_get(&other->values, "NCCL_NET_GDR_LEVEL");
-
-	return vd_sweep_settings_overlap(chosen, other) ||
-	       (gdr_off && vd_settings_get(&chosen->values, "NCCL_NET_GDR_READ"));
+	return vd_settings_get(&setting->values, "NCCL_NET_GDR_READ") || (own->used && !own->used->gdr_receives &&
+				       vd_settings_get(&setting->values, "NCCL_NET_GDR_LEVEL"));
 }
 
 /* Takes the winners from the best down, and passes over one that sets a variable again. */
@@ -271,6 +267,7 @@ static bool add_combination(struct vd_sweep *sweep, const struct vd_judgements *
 {
 	struct vd_sweep_setting together = { .combined = true, .rounds_before = all->last_round };
 	size_t parts = 0;
+	bool reads_decided = false;
 
 	if (sweep->grid || sweep->settings.at[all->count - 1].combined ||
 	    sweep->settings.count >= VD_SWEEP_MAX_SETTINGS)
@@ -279,14 +276,18 @@ static bool add_combination(struct vd_sweep *sweep, const struct vd_judgements *
 		size_t best = 0;
 
 		for (size_t i = 1; i < all->count; i++) {
+			const struct vd_sweep_setting *setting = &sweep->settings.at[i];
+
 			if (all->at[i].verdict == VD_ROW_BETTER &&
-			    !clashes(&together, &sweep->settings.at[i], &all->at[i]) &&
+			    !vd_sweep_settings_overlap(&together, setting) &&
+			    !(reads_decided && decides_reads(setting, &all->at[i])) &&
 			    (!best || all->at[i].ratio.value > all->at[best].ratio.value))
 				best = i;
 		}
 		if (!best)
 			break;
 		vd_settings_update(&together.values, &sweep->settings.at[best].values);
+		reads_decided |= decides_reads(&sweep->settings.at[best], &all->at[best]);
 	}
 	if (parts < 2) {
 		vd_settings_clear(&together.values);

@@ -8,9 +8,10 @@
  *   VD_FAKE_NCCL_ALGO=Tree       the default algorithm, else Ring
  *   VD_FAKE_NCCL_VERSION=21004
  *   VD_FAKE_NCCL_LOCKS=FOLDER    a GPU takes one process, as in exclusive mode
+ *   VD_FAKE_NCCL_COUNTER=FILE    a NIC's counter, to which the effect "lose" adds 100 an operation
  *   VD_FAKE_NCCL_EFFECTS="NCCL_A=1:1.3 NCCL_B=2:hang"
- *                                while a variable has that value: a factor on the bandwidth, or
- * hang, crash, refuse or corrupt
+ *       while a variable has that value: a factor on the bandwidth, or one of hang, crash, refuse,
+ *       corrupt and lose. The value "unset" stands for none.
  */
 #include <fcntl.h>
 #include <stdarg.h>
@@ -37,7 +38,7 @@ struct ncclComm {
 	int rank, count;
 	unsigned long meetings;
 	double gbytes_s;
-	bool hangs, crashes, refuses, corrupts;
+	bool hangs, crashes, refuses, corrupts, loses;
 	const char *algorithm;
 };
 
@@ -107,6 +108,7 @@ static void take_effects(struct ncclComm *comm)
 		comm->crashes |= !strcmp(effect, "crash");
 		comm->refuses |= !strcmp(effect, "refuse");
 		comm->corrupts |= !strcmp(effect, "corrupt");
+		comm->loses |= !strcmp(effect, "lose");
 		if (strtod(effect, NULL) > 0)
 			comm->gbytes_s *= strtod(effect, NULL);
 	}
@@ -210,9 +212,21 @@ int ncclCommGetAsyncError(struct ncclComm *comm, int *result)
 	return 0;
 }
 
+static void count_losses(void)
+{
+	int fd = open(setting("VD_FAKE_NCCL_COUNTER", "/dev/null"), O_RDWR | O_CLOEXEC);
+	char text[16] = "";
+
+	if (pread(fd, text, sizeof(text) - 1, 0) > 0)
+		dprintf(fd, "%ld\n", strtol(text, NULL, 10) + 100);
+	close(fd);
+}
+
 /* Publishes a rank's data, if any, and waits for the others'. */
 static int begin(struct ncclComm *comm, const void *from, size_t count)
 {
+	if (comm->loses && !comm->rank)
+		count_losses();
 	while (comm->hangs)
 		pause();
 	if (comm->crashes && comm->rank == comm->count - 1)
