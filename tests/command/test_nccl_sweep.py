@@ -16,6 +16,7 @@ SMALL = ("-b", "64K", "--iters", 2)
 
 @pytest.fixture
 def env(tmp_path):
+    (tmp_path / "proc").mkdir()
     return {"VMDIAG_LIBRARY_PATH": DOUBLES, "VMDIAG_ROOT": tmp_path, "VD_FAKE_PCIE": 50,
             "VD_FAKE_GPUS": 1}
 

@@ -261,6 +261,23 @@ TEST(a_setting_that_nccl_did_not_read_is_marked)
 	assert_has(rows[5].reason, "never mentions NCCL_TYPO");
 }
 
+TEST(unsetting_is_measured_where_it_can_change_something)
+{
+	autotrial struct trial trial = planned(3, "NCCL_A= NCCL_B= NCCL_C= FI_PROVIDER=");
+
+	vd_settings_set(&trial.sweep->environment, "NCCL_B", "1", "/etc/nccl.conf");
+	vd_settings_set(&trial.sweep->environment, "NCCL_C", "1", NULL);
+	effects[0] = (struct effect){ "NCCL_C", NULL, 1.3 };
+
+	const struct vd_sweep_row *rows = play(&trial);
+
+	assert_int_equal(rows[1].verdict, VD_ROW_NO_CHANGE);
+	assert_int_equal(rows[2].verdict, VD_ROW_IGNORED);
+	assert_int_equal(rows[3].verdict, VD_ROW_BETTER);
+	assert_int_equal(rows[4].verdict, VD_ROW_NO_DIFFERENT);
+	assert_string_equal(assert_found(trial.result, VD_NCCL_SETTING_HARMFUL)->fix.at->command, "unset NCCL_C");
+}
+
 static const struct symptom {
 	enum vd_cause_id cause;
 	const char *name, *value;
@@ -435,6 +452,7 @@ RUN_TESTS(T(bus_bandwidth_is_that_of_nccl_tests), T(varied_values_become_setting
 	  T(winners_are_kept_together_only_if_they_won_together),
 	  T(a_setting_that_cannot_apply_is_launched_once_and_never_wins),
 	  T(a_setting_that_nccl_did_not_read_is_marked),
+	  T(unsetting_is_measured_where_it_can_change_something),
 	  T(a_gain_over_a_tenth_is_a_fault_and_the_setting_only_its_workaround),
 	  T(an_undecided_setting_clears_nothing), T(slow_reads_are_one_fault_however_they_show),
 	  T(a_higher_gdr_level_that_wins_hides_a_wrong_topology),
