@@ -146,7 +146,8 @@ static int resume(struct vd_call *call, const struct sweep_args *args, struct vd
 		}
 	}
 	vd_struct_merge(&vd_evidence_type, call->evidence, saved);
-	if (call->output)
+	/* Redacted names would not match the nodes again. */
+	if (call->output || call->redact)
 		return 0;
 	call->output = args->resume;
 	return vd_file_check_writable(args->resume, err);
@@ -222,18 +223,38 @@ static void note_gaps(struct vd_evidence *evidence, const struct vd_sweep *sweep
 				 vd_or(all.at->reason, "the budget is too small for one launch"));
 }
 
+/*
+ * The rules on NCCL's log run for what they find. Most of those that they cannot judge are about
+ * PCIe and topology, which a sweep does not claim to check, so they are not listed as its gaps.
+ */
+static struct vd_result *diagnose(struct vd_call *call)
+{
+	unsigned own = VD_RULES_SWEEP | VD_RULES_COUNTERS | VD_RULES_FLEET |
+		       (call->baseline ? VD_RULES_BASELINE : 0);
+	struct vd_result *result = vd_call_diagnose(call, own | VD_RULES_NCCL);
+	vd_auto(vd_result) struct vd_result *narrow = vd_diagnose(call->evidence, own);
+	vd_autostrings struct vd_strings open = { 0 };
+
+	vd_for_each(gap, &narrow->not_checked)
+		vd_strings_add_once(&open, gap->id);
+	for (size_t i = result->not_checked.count; i-- > 0;) {
+		if (!vd_strings_has(&open, result->not_checked.at[i].id)) {
+			vd_struct_clear(&vd_unchecked_type, &result->not_checked.at[i]);
+			vd_remove(&result->not_checked, i);
+		}
+	}
+	return result;
+}
+
 static int finish(struct vd_call *call, const char *conf, struct vd_error *err)
 {
-	unsigned families = VD_RULES_SWEEP | VD_RULES_NCCL | VD_RULES_COUNTERS | VD_RULES_FLEET;
-	int status = vd_finish(call, families, report, err);
+	vd_auto(vd_result) struct vd_result *result = diagnose(call);
+	bool failed = vd_call_save(call, result, report, err) || (conf && write_conf(conf, result, err));
 
-	if (status < 0 || !conf)
-		return status;
-
-	vd_auto(vd_result) struct vd_result *result = vd_diagnose(call->evidence, 0);
-
-	call->json = false;
-	return write_conf(conf, result, err) ? -1 : status;
+	vd_call_print(call, result, report);
+	if (failed)
+		call->json = false;
+	return failed ? -1 : (int)vd_exit_status(result);
 }
 
 static int run(struct vd_call *call, void *data, struct vd_error *err)

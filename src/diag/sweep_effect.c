@@ -110,7 +110,7 @@ static struct answer of_algorithm(const struct question *q)
 static struct answer of_topology_file(const struct question *q)
 {
 	if (q->used->topo_file_unread && !vd_settings_get(&q->sweep->environment, q->name))
-		return (struct answer){ VD_ROW_IGNORED, "NCCL could not open the file" };
+		return (struct answer){ VD_ROW_IGNORED, "NCCL went on without it" };
 	return measure_it;
 }
 

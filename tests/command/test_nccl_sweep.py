@@ -51,7 +51,8 @@ def test_the_founding_case_ends_in_a_workaround_and_its_fault(env, tmp_path):
 
     again = vmdiag("diagnose", saved, "--json")
     assert again.alarms[0] == "gdr-read-slow"
-    assert again.result["sweeps"] == json.loads(saved.read_text())["sweeps"]
+    assert [row["verdict"] for row in rows(again).values()] == [
+        row["verdict"] for row in json.loads(saved.read_text())["sweeps"][0]["rows"]]
 
 
 def test_over_sockets_the_rdma_settings_do_not_apply(env):
@@ -63,6 +64,8 @@ def test_over_sockets_the_rdma_settings_do_not_apply(env):
         "does-not-apply"}
     assert (verdicts["NCCL_ALGO=Ring"], verdicts["NCCL_ALGO=Tree"]) == ("no-change", "no-different")
     assert run.result["sweeps"][0]["keep"] == []
+    assert "sockets" in run.not_checked["gdr-read-slow"]
+    assert "acs-redirect-on" not in run.not_checked
 
 
 @pytest.mark.parametrize("collective", ["all-reduce", "all-gather", "reduce-scatter", "broadcast",
