@@ -158,8 +158,9 @@ static int show_plan(struct vd_call *call, const struct vd_sweep *sweep, double 
 {
 	struct vd_sweep_estimate estimate = vd_sweep_estimate(sweep, budget_s);
 	struct vd_term term = vd_term_on(stdout);
-	vd_autojson *json = json_pack("{soso}", "plan", vd_struct_to_json(&vd_sweep_type, sweep), "estimate",
-				      vd_struct_to_json(&vd_sweep_estimate_type, &estimate));
+	vd_autojson *json =
+		json_pack("{soso}", "plan", vd_struct_to_json(&vd_sweep_type, sweep), "estimate",
+			  vd_struct_to_json(&vd_sweep_estimate_type, &estimate));
 	int status = 0;
 
 	if (!call->json) {
@@ -225,18 +226,24 @@ static void note_gaps(struct vd_evidence *evidence, const struct vd_sweep *sweep
 
 /*
  * The rules on NCCL's log run for what they find. Most of those that they cannot judge are about
- * PCIe and topology, which a sweep does not claim to check, so they are not listed as its gaps.
+ * PCIe, topology and drivers, which a sweep does not claim to check, so they are not listed as its
+ * gaps.
  */
 static struct vd_result *diagnose(struct vd_call *call)
 {
-	unsigned own = VD_RULES_SWEEP | VD_RULES_COUNTERS | VD_RULES_FLEET |
-		       (call->baseline ? VD_RULES_BASELINE : 0);
+	unsigned own = VD_RULES_SWEEP | VD_RULES_FLEET | (call->baseline ? VD_RULES_BASELINE : 0);
+
+	vd_for_each(machine, &call->evidence->machines)
+		own |= machine->counters ? VD_RULES_COUNTERS : 0;
+
 	struct vd_result *result = vd_call_diagnose(call, own | VD_RULES_NCCL);
 	vd_auto(vd_result) struct vd_result *narrow = vd_diagnose(call->evidence, own);
 	vd_autostrings struct vd_strings open = { 0 };
 
-	vd_for_each(gap, &narrow->not_checked)
-		vd_strings_add_once(&open, gap->id);
+	vd_for_each(gap, &narrow->not_checked) {
+		if (!vd_same(gap->id, vd_cause(VD_GDR_UNAVAILABLE)->id))
+			vd_strings_add_once(&open, gap->id);
+	}
 	for (size_t i = result->not_checked.count; i-- > 0;) {
 		if (!vd_strings_has(&open, result->not_checked.at[i].id)) {
 			vd_struct_clear(&vd_unchecked_type, &result->not_checked.at[i]);
@@ -249,7 +256,8 @@ static struct vd_result *diagnose(struct vd_call *call)
 static int finish(struct vd_call *call, const char *conf, struct vd_error *err)
 {
 	vd_auto(vd_result) struct vd_result *result = diagnose(call);
-	bool failed = vd_call_save(call, result, report, err) || (conf && write_conf(conf, result, err));
+	bool failed =
+		vd_call_save(call, result, report, err) || (conf && write_conf(conf, result, err));
 
 	vd_call_print(call, result, report);
 	if (failed)

@@ -116,13 +116,15 @@ static struct answer of_topology_file(const struct question *q)
 
 static struct answer of_variable(const struct question *q)
 {
-	const struct vd_setting *own = vd_list_find(&vd_setting_type, &q->sweep->environment, q->name);
+	const struct vd_setting *own =
+		vd_list_find(&vd_setting_type, &q->sweep->environment, q->name);
 
 	/* Of other families of variables the evidence does not tell whether they were set. */
 	if (own ? vd_same(q->value, own->value) : !*q->value && vd_starts(q->name, "NCCL_"))
 		return (struct answer){ VD_ROW_NO_CHANGE, "the baseline has this value already" };
 	if (own && !*q->value && vd_starts(own->source, "/"))
-		return (struct answer){ VD_ROW_IGNORED, "nccl.conf sets it again; give it a value" };
+		return (struct answer){ VD_ROW_IGNORED,
+					"nccl.conf sets it again; give it a value" };
 	if (!q->used || !q->baseline)
 		return measure_it;
 	if (vd_same(q->name, "NCCL_NET_GDR_READ") || vd_same(q->name, "NCCL_NET_GDR_LEVEL"))

@@ -75,7 +75,8 @@ static void judge_baseline(const struct vd_sweep *sweep, struct vd_judgements *a
 	if (own->failure)
 		judge_failure(own);
 	/* One bad launch among good ones is told, and does not end the sweep. Corruption does. */
-	if (own->runs.count && 2 * own->runs.count >= own->launches && own->verdict != VD_ROW_WRONG_VALUES) {
+	if (own->runs.count && 2 * own->runs.count >= own->launches &&
+	    own->verdict != VD_ROW_WRONG_VALUES) {
 		own->verdict = VD_ROW_BASELINE;
 		if (all->count == 1)
 			own->launches_wanted = VD_MIN(sweep->repeats, VD_SWEEP_MAX_REPEATS);

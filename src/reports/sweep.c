@@ -283,10 +283,12 @@ static void report_counters(struct vd_term *term, const struct vd_sweep_table *t
 		count_cell(&cells, seen->losses);
 		count_cell(&cells, seen->pcie_stalls);
 	}
-	if (!seen)
+	if (!table->sweep->runs.count)
 		return;
 	vd_term_heading(term, "NIC counters in one launch, over all nodes");
-	if (moved || term->verbose)
+	if (!seen)
+		vd_term_text(term, 2, VD_PLAIN, "None could be read: no RDMA port shows any.");
+	else if (moved || term->verbose)
 		vd_term_table(term, 2, &cells);
 	else
 		vd_term_text(term, 2, VD_PLAIN, "No counter of trouble moved under any setting%s.",

@@ -126,7 +126,8 @@ static struct vd_strings find_near_cpus(const struct vd_cuda *cuda)
 	struct vd_strings lists = { 0 };
 
 	for (int device = 0; device < cuda->device_count; device++) {
-		vd_autofree char *cpus = binder ? vd_bind_near(binder, cuda->devices[device].busid, NULL) : NULL;
+		vd_autofree char *cpus =
+			binder ? vd_bind_near(binder, cuda->devices[device].busid, NULL) : NULL;
 
 		vd_strings_add(&lists, vd_or(cpus, ""));
 	}

@@ -258,8 +258,9 @@ int vd_sweep_check_plan(const struct vd_sweep *sweep, struct vd_error *err)
 /* Once all of GPUDirect is off its reads are too, so a setting for them would add nothing. */
 static bool decides_reads(const struct vd_sweep_setting *setting, const struct vd_judgement *own)
 {
-	return vd_settings_get(&setting->values, "NCCL_NET_GDR_READ") || (own->used && !own->used->gdr_receives &&
-				       vd_settings_get(&setting->values, "NCCL_NET_GDR_LEVEL"));
+	return vd_settings_get(&setting->values, "NCCL_NET_GDR_READ") ||
+	       (own->used && !own->used->gdr_receives &&
+		vd_settings_get(&setting->values, "NCCL_NET_GDR_LEVEL"));
 }
 
 /* Takes the winners from the best down, and passes over one that sets a variable again. */

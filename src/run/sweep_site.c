@@ -51,7 +51,8 @@ static int take_probe(struct vd_sweep_site *site, struct vd_worker *worker, stru
 			       probe->version, found->nodes.at[0], (int)found->nccl_version.value);
 	vd_strings_add(&found->nodes, vd_cluster_name(site->cluster, node));
 	for (unsigned device = 0; device < gpus; device++)
-		*vd_push(&site->places) = (struct vd_rank_place){ node, device, vd_copy(probe->gpu_cpus.at[device]) };
+		*vd_push(&site->places) =
+			(struct vd_rank_place){ node, device, vd_copy(probe->gpu_cpus.at[device]) };
 	site->ranks_per_machine = VD_MAX(site->ranks_per_machine, gpus);
 	return 0;
 }

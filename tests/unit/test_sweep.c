@@ -59,7 +59,8 @@ static void trial_clear(struct trial *trial)
 
 static struct trial planned(unsigned nodes, const char *vary)
 {
-	struct trial trial = { vd_new(struct vd_evidence), .model = { bandwidth, slight_noise, { 1 } } };
+	struct trial trial = { vd_new(struct vd_evidence),
+			       .model = { bandwidth, slight_noise, { 1 } } };
 
 	trial.sweep = sweep_planned(trial.evidence, nodes, vary, 7);
 	return trial;
@@ -147,7 +148,8 @@ TEST(clear_answers_stop_early_and_open_ones_get_every_repeat)
 	assert_int_equal(rows[2].verdict, VD_ROW_WORSE);
 	assert_int_equal(rows[3].verdict, VD_ROW_NO_DIFFERENT);
 	assert_near(rows[1].change_percent.value, 30, 1);
-	assert_true(rows[1].change_low_percent.value < 30 && rows[1].change_high_percent.value > 30);
+	assert_true(rows[1].change_low_percent.value < 30 &&
+		    rows[1].change_high_percent.value > 30);
 	assert_int_equal(clear.sweep->runs.count, 1 + 4 * (3 + 2));
 	noisy.model.noise = wide_noise;
 	rows = play(&noisy);
@@ -237,7 +239,8 @@ TEST(a_setting_that_cannot_apply_is_launched_once_and_never_wins)
 	assert_int_equal(rows[3].verdict, VD_ROW_NO_CHANGE);
 	assert_int_equal(rows[4].verdict, VD_ROW_BETTER);
 	assert_has(assert_not_checked(trial.result, VD_GDR_READ_SLOW), "sockets");
-	assert_has(assert_found(trial.result, VD_NCCL_SETTING_HARMFUL)->evidence.at[0], "/etc/nccl.conf");
+	assert_has(assert_found(trial.result, VD_NCCL_SETTING_HARMFUL)->evidence.at[0],
+		   "/etc/nccl.conf");
 }
 
 static void read_nothing(const struct vd_sweep *sweep, struct vd_sweep_run *run)
@@ -248,8 +251,9 @@ static void read_nothing(const struct vd_sweep *sweep, struct vd_sweep_run *run)
 
 TEST(a_setting_that_nccl_did_not_read_is_marked)
 {
-	autotrial struct trial trial = planned(3, "NCCL_NET_GDR_LEVEL=sys NCCL_IB_QPS_PER_CONNECTION=4 "
-						  "NCCL_TOPO_FILE=/gone.xml NCCL_ALGO=NVLS NCCL_TYPO=1");
+	autotrial struct trial trial =
+		planned(3, "NCCL_NET_GDR_LEVEL=sys NCCL_IB_QPS_PER_CONNECTION=4 "
+			   "NCCL_TOPO_FILE=/gone.xml NCCL_ALGO=NVLS NCCL_TYPO=1");
 
 	change_log = read_nothing;
 
@@ -275,7 +279,8 @@ TEST(unsetting_is_measured_where_it_can_change_something)
 	assert_int_equal(rows[2].verdict, VD_ROW_IGNORED);
 	assert_int_equal(rows[3].verdict, VD_ROW_BETTER);
 	assert_int_equal(rows[4].verdict, VD_ROW_NO_DIFFERENT);
-	assert_string_equal(assert_found(trial.result, VD_NCCL_SETTING_HARMFUL)->fix.at->command, "unset NCCL_C");
+	assert_string_equal(assert_found(trial.result, VD_NCCL_SETTING_HARMFUL)->fix.at->command,
+			    "unset NCCL_C");
 }
 
 static const struct symptom {
@@ -447,8 +452,8 @@ TEST(a_damaged_sweep_gives_no_winner_and_is_not_resumed)
 
 RUN_TESTS(T(bus_bandwidth_is_that_of_nccl_tests), T(varied_values_become_settings_or_a_grid),
 	  T(defaults_leave_out_what_the_baseline_has_and_undo_what_harms),
-	  T(clear_answers_stop_early_and_open_ones_get_every_repeat), T(one_fast_launch_is_no_winner),
-	  T(the_order_changes_between_rounds_and_survives_a_stop),
+	  T(clear_answers_stop_early_and_open_ones_get_every_repeat),
+	  T(one_fast_launch_is_no_winner), T(the_order_changes_between_rounds_and_survives_a_stop),
 	  T(winners_are_kept_together_only_if_they_won_together),
 	  T(a_setting_that_cannot_apply_is_launched_once_and_never_wins),
 	  T(a_setting_that_nccl_did_not_read_is_marked),

@@ -91,10 +91,12 @@ static struct shares simulate(const char *name, double (*noise)(struct vd_rng *,
 	}
 
 	double n = (double)count;
-	struct shares shares = { sum.false_winner / n, sum.found / n, sum.covered / n, sum.launches / n };
+	struct shares shares = { sum.false_winner / n, sum.found / n, sum.covered / n,
+				 sum.launches / n };
 
-	print_message("# %s: a false winner in %.1f%%, all intervals right in %.1f%%, %.0f launches\n",
-		      name, 100 * shares.false_winner, 100 * shares.covered, shares.launches);
+	print_message(
+		"# %s: a false winner in %.1f%%, all intervals right in %.1f%%, %.0f launches\n",
+		name, 100 * shares.false_winner, 100 * shares.covered, shares.launches);
 	return shares;
 }
 
