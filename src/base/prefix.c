@@ -53,7 +53,9 @@ static const char *skip_time(const char *at)
 		return end + 1 + strspn(end + 1, DIGITS ":");
 	if (vd_starts(end, " UTC"))
 		end += strlen(" UTC");
-	return skip_shape(end, " 9999]") ? end + strlen(" 9999") : end;
+	if (skip_shape(end, " 9999]") || skip_shape(end, " 9999<") || skip_shape(end, " 9999["))
+		end += strlen(" 9999");
+	return end;
 }
 
 const char *vd_skip_stamp(const char *line)
@@ -65,7 +67,10 @@ const char *vd_skip_stamp(const char *line)
 		return line;
 	if (*end == ':' && !isxdigit((unsigned char)end[1]))
 		end++;
-	if (!bracket && *end && !isspace((unsigned char)*end))
+	/* mpirun --timestamp-output, with or without --tag-output. */
+	if (vd_starts(end, "<stdout>:") || vd_starts(end, "<stderr>:"))
+		return end + strlen("<stdout>:");
+	if (!bracket && *end && *end != '[' && !isspace((unsigned char)*end))
 		return line;
 	/* Kubernetes' log files. */
 	if (vd_starts(end, " stdout F") || vd_starts(end, " stderr F"))

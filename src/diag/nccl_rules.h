@@ -8,6 +8,8 @@
 #define VD_NCCL_NEEDS_LOG "needs a log with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,GRAPH,NET"
 /* A fall counts when it is over a tenth. */
 #define VD_NCCL_KEPT_SHARE 0.9
+/* The loss_share of a fault that stops the job. */
+#define VD_NCCL_ALL_LOST vd_real(1.0)
 
 /* One host of one job. */
 struct vd_nccl_site {

@@ -6,10 +6,8 @@
 
 #define FIRST_TO_CHOOSE_A_GID VD_NCCL_VERSION(2, 21)
 #define IPV4_GID "::ffff:"
-/* A job that cannot run has lost everything. */
-#define ALL_LOST vd_real(1.0)
 
-/* One event, with its host if the log names one. */
+/* One event, with its host. The first stands in where the log names none. */
 struct failure {
 	const struct vd_nccl_job *job;
 	const struct vd_nccl_event *event;
@@ -27,9 +25,13 @@ static bool each_failure(struct vd_verdict *v,
 			if (event->kind < VD_NCCL_CONNECT_FAILED ||
 			    event->kind > VD_NCCL_SOCKET_FAILED)
 				continue;
-			check(v, &(struct failure){ job, event,
-						    vd_list_find(&vd_nccl_host_type, &job->hosts,
-								 vd_or(event->host, "")) });
+			const struct vd_nccl_host *host =
+				event->host ?
+					vd_list_find(&vd_nccl_host_type, &job->hosts, event->host) :
+				job->hosts.count ? job->hosts.at :
+						   NULL;
+
+			check(v, &(struct failure){ job, event, host });
 		}
 	}
 	return false;
@@ -66,9 +68,24 @@ static const struct vd_nccl_nic *roce_nic(const struct failure *failure)
 	return found;
 }
 
-/* NCCL prints GIDs with a failed completion only on RoCE. */
-static bool is_on_roce(const struct failure *failure)
+static bool has_only_roce(const struct vd_machine *machine)
 {
+	bool any = false;
+
+	for (size_t i = 0; machine && i < machine->ports->ports.count; i++) {
+		if (machine->ports->ports.at[i].link_layer != VD_LINK_ETHERNET)
+			return false;
+		any = true;
+	}
+	return any;
+}
+
+/* NCCL prints GIDs with a failed completion only on RoCE. */
+static bool is_on_roce(const struct vd_evidence *e, const struct failure *failure)
+{
+	if (failure->host && !failure->host->nics.count &&
+	    has_only_roce(vd_nccl_ports_machine(e, failure->host)))
+		return true;
 	return roce_nic(failure) ||
 	       (failure->event->kind == VD_NCCL_COMPLETION_FAILED && failure->event->local_gid);
 }
@@ -81,7 +98,7 @@ static struct vd_finding *report(struct vd_verdict *v, const struct failure *fai
 		vd_found_as(v, VD_ERROR, certainty, vd_or(event->nic, event->host), "%s", summary);
 
 	vd_nccl_cite(f, event->host, event->line);
-	f->loss_share = ALL_LOST;
+	f->loss_share = VD_NCCL_ALL_LOST;
 	return f;
 }
 
@@ -102,13 +119,16 @@ static void advise_gid(struct vd_finding *f, const struct vd_nccl_job *job)
 		       .command = "ibv_devinfo -v | grep -e hca_id -e GID");
 }
 
-static bool uses_a_default_gid(const struct vd_nccl_job *job)
+static bool uses_a_default_gid(const struct vd_nccl_job *job, const struct vd_nccl_event *event)
 {
 	const char *index = vd_settings_get(&job->settings, "NCCL_IB_GID_INDEX");
 
 	if (index)
 		return vd_same(index, "0") || vd_same(index, "1") || vd_same(index, "2");
-	return job->version_code && job->version_code < FIRST_TO_CHOOSE_A_GID;
+	/* From 2.20 on the message reads "with status=". */
+	if (!job->version_code)
+		return vd_has(event->line, " with error 12") && (job->command_line || job->has_log);
+	return job->version_code < FIRST_TO_CHOOSE_A_GID;
 }
 
 static void check_gid(struct vd_verdict *v, const struct failure *failure)
@@ -119,7 +139,8 @@ static void check_gid(struct vd_verdict *v, const struct failure *failure)
 	bool refused = event->kind == VD_NCCL_CONNECT_FAILED && !got_no_answer(event);
 	struct vd_finding *f;
 
-	if (!is_on_roce(failure) || event->after_results || (!refused && !got_no_answer(event)))
+	if (!is_on_roce(v->evidence, failure) || event->after_results ||
+	    (!refused && !got_no_answer(event)))
 		return;
 	if (vd_same(gid, "::"))
 		f = report(v, failure, VD_OBSERVED, "NCCL uses an empty slot of the GID table.");
@@ -132,7 +153,7 @@ static void check_gid(struct vd_verdict *v, const struct failure *failure)
 			v, failure, VD_SUSPECTED,
 			"The NIC refused a connection's address. On RoCE that is most often a GID "
 			"index that is empty, or belongs to another network namespace.");
-	else if (uses_a_default_gid(failure->job))
+	else if (uses_a_default_gid(failure->job, event))
 		f = report(v, failure, VD_SUSPECTED,
 			   "The first message got no answer, and NCCL uses one of the first GIDs, "
 			   "which are usually link-local or RoCE v1.");
@@ -197,7 +218,8 @@ VD_NCCL_RULE(cross_rail, each_failure, check_cross_rail)
 
 static void check_mtu(struct vd_verdict *v, const struct failure *failure)
 {
-	if (!completed_with(failure->event, IBV_WC_REM_INV_REQ_ERR) || !is_on_roce(failure))
+	if (!completed_with(failure->event, IBV_WC_REM_INV_REQ_ERR) ||
+	    !is_on_roce(v->evidence, failure))
 		return;
 	vd_fix(report(v, failure, VD_SUSPECTED,
 		      "The peer refused a packet as invalid, as it does one that is larger than "
@@ -270,7 +292,7 @@ static void check_port_error(struct vd_verdict *v, const struct failure *failure
 
 	vd_nccl_cite(f, event->host, event->line);
 	if (vd_nccl_find_event(failure->job, VD_NCCL_COMPLETION_FAILED, NULL))
-		f->loss_share = ALL_LOST;
+		f->loss_share = VD_NCCL_ALL_LOST;
 	vd_fix(f, VD_AT_HOST,
 	       "Check the cable or optic with mlxlink, and replace it if it recurs.");
 }

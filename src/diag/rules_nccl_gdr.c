@@ -96,6 +96,7 @@ static bool check_registration(struct vd_verdict *v, const struct vd_nccl_run *r
 			"module that does not match the drivers, or a full BAR1.");
 
 		vd_nccl_cite(f, event->host, event->line);
+		f->loss_share = VD_NCCL_ALL_LOST;
 		vd_fix(f, VD_AT_GUEST,
 		       "Reinstall the GPU driver after the NIC's, so that nvidia-peermem is built "
 		       "against it, or use the open kernel module and dma-buf. This tries both "

@@ -52,11 +52,6 @@ static bool check_topo_file(struct vd_verdict *v, const struct vd_nccl_run *run)
 }
 VD_NCCL_RULE(topo_file_unread, vd_nccl_each_run, check_topo_file)
 
-static bool uses_rdma(const struct vd_nccl_host *host)
-{
-	return !vd_nccl_uses_sockets(host) && (host->network || host->nics.count);
-}
-
 static bool drivers_offer_gdr(const struct vd_nccl_host *host)
 {
 	bool offered = host->dmabuf_line || host->gdr_too_far_line;
@@ -140,6 +135,12 @@ static bool check_far_nic(struct vd_verdict *v, const struct vd_nccl_site *site)
 	const struct vd_nccl_host *host = site->host;
 	enum vd_certainty certainty = sees_no_near_pair(v, site);
 
+	if (host->gdr_too_far_line && !host->graph && !host->network && !host->nics_line)
+		vd_nccl_cite(
+			vd_found_as(v, VD_NOTE, VD_SUSPECTED, host->name,
+				    "NCCL finds a NIC too far from a GPU for GPUDirect RDMA. That "
+				    "matters only if a channel uses the pair: send the whole log."),
+			host->name, host->gdr_too_far_line);
 	/* On Grace the NICs hang from the CPU, and GPUDirect RDMA is on all the same. */
 	if (!certainty || !host->channels.staged_receives || host->channels.gdr_receives ||
 	    vd_nccl_already(v, v->cause) || vd_nccl_already(v, VD_GUEST_TOPOLOGY_FLAT) ||
@@ -170,7 +171,7 @@ static bool check_link_speed(struct vd_verdict *v, const struct vd_nccl_site *si
 			   unread ? unread->line :
 				    NULL;
 
-	if (!line || !uses_rdma(host) || vd_nccl_already(v, v->cause))
+	if (!line || vd_nccl_uses_sockets(host) || vd_nccl_already(v, v->cause))
 		return false;
 
 	unsigned pairs = host->graph ? VD_MIN(host->graph->gpus, host->graph->nets) : 0;

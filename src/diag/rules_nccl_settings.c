@@ -189,6 +189,7 @@ static bool check_job_memlock(struct vd_verdict *v, const struct vd_nccl_run *ru
 			      "the limit on locked memory.");
 		vd_nccl_cite(f, NULL, job->memlock_line);
 		vd_nccl_cite(f, event->host, event->line);
+		f->loss_share = VD_NCCL_ALL_LOST;
 	}
 	if (f || !low)
 		return job->memlock_bytes.known;

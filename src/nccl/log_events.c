@@ -111,6 +111,9 @@ static char *first_word(const char *message, const char *label, const char *othe
 static void describe(struct vd_nccl_event *event, const char *message)
 {
 	event->peer = first_word(message, "from peer ", "onnect to ", "<");
+	/* People cut the address out. */
+	if (vd_same(event->peer, "with"))
+		vd_set(&event->peer, NULL);
 	event->local_gid = first_word(message, " localGid ", ", local GID ", ",");
 	/* The index comes first under the same words. */
 	if (vd_same(event->local_gid, "index")) {

@@ -38,19 +38,23 @@ static void start_graph(struct vd_nccl_reader *reader, const struct vd_log_recor
 }
 
 /* Each communicator prints only its own GPUs, so the largest graph is the best view. */
-static void end_graph(const struct vd_log_record *record)
+void vd_log_end_graph(struct vd_nccl_host *host, struct vd_log_graph *draft, bool whole)
 {
-	struct vd_log_graph *draft = &record->notes->draft;
-	const struct vd_nccl_graph *kept = record->host->graph;
+	const struct vd_nccl_graph *kept = host->graph;
 
+	if (!draft->graph)
+		return;
 	end_branch(draft);
 
 	vd_auto(vd_nccl_graph) struct vd_nccl_graph *graph = vd_steal(&draft->graph);
 
-	graph->gpus_by_nic.known = !draft->indents_lost;
-	if (!kept || graph->gpus + graph->nets > kept->gpus + kept->nets) {
-		vd_nccl_graph_free(record->host->graph);
-		record->host->graph = vd_steal(&graph);
+	/* Part of a graph shows what is in it, and nothing of what is not. */
+	graph->gpus_by_nic.known = !draft->indents_lost && (whole || graph->gpus_by_nic.value);
+	if (!whole)
+		graph->net_gbytes_s = 0;
+	if (!kept || (whole && graph->gpus + graph->nets > kept->gpus + kept->nets)) {
+		vd_nccl_graph_free(host->graph);
+		host->graph = vd_steal(&graph);
 	}
 }
 
@@ -137,7 +141,7 @@ bool vd_log_read_graph(struct vd_nccl_reader *reader, const struct vd_log_record
 	} else if (!draft->graph || draft->thread != record->thread) {
 		return false;
 	} else if (vd_starts(text, "=====")) {
-		end_graph(record);
+		vd_log_end_graph(record->host, draft, true);
 	} else if (vd_starts(text, "+ ")) {
 		read_link(reader, draft, record->message);
 	} else if (vd_starts(text, "CPU/")) {

@@ -141,6 +141,7 @@ static void settle_hosts(struct vd_nccl_job *job, const struct vd_log_state *sta
 		struct vd_nccl_host *host = &job->hosts.at[i];
 		const struct vd_log_host *notes = &state->hosts.at[i];
 
+		vd_log_end_graph(host, &state->hosts.at[i].draft, false);
 		host->ranks = VD_MAX(notes->table_ranks, (unsigned)notes->gpus.count);
 		if (is_seldom_seen(notes) &&
 		    (table_names_every_rank(state) ||
@@ -166,6 +167,11 @@ static void settle_size(struct vd_nccl_job *job, const struct vd_log_state *stat
 	}
 	if (state->table_ranks && !job->ranks.known && job->test->rows.count)
 		job->ranks = vd_int(state->highest_table_rank + 1);
+	if (!job->hosts.count && state->stated_nodes &&
+	    state->stated_ranks >= state->stated_nodes) {
+		job->nodes = vd_int(state->stated_nodes);
+		job->ranks = vd_int(state->stated_ranks);
+	}
 	if (job->nodes.known || !job->ranks.known)
 		return;
 	if (job->ranks.value == 1)
@@ -177,7 +183,8 @@ static void settle_size(struct vd_nccl_job *job, const struct vd_log_state *stat
 static bool has_output(const struct vd_nccl_job *job)
 {
 	return job->hosts.count || job->events.count || job->version ||
-	       (job->test && (job->test->rows.count || job->test->finished));
+	       (job->test &&
+		(job->test->rows.count || job->test->finished || job->test->wrong_lines.count));
 }
 
 static void close_job(struct vd_nccl_reader *reader)
@@ -430,8 +437,9 @@ static void read_line(struct vd_nccl_reader *reader, char *line)
 		return;
 	}
 
-	struct vd_log_process *process =
-		header.name_bytes ? whose(reader, &header, false) : nameless_process(reader);
+	struct vd_log_process *process = header.name_bytes ? whose(reader, &header, false) :
+					 header.warning	   ? NULL :
+							     nameless_process(reader);
 
 	if (header.start > line && reader->job.test) {
 		*header.start = '\0';

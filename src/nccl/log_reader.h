@@ -43,6 +43,7 @@ struct vd_log_state {
 	VD_ARRAY(struct vd_log_process) processes;
 	bool ended; /* nccl-tests printed its last line, or failed */
 	unsigned table_ranks, highest_table_rank;
+	int64_t stated_nodes, stated_ranks; /* by the command; 0 if it does not say */
 	bool has_root_column, has_error_column;
 	struct vd_buffer row; /* the start of a row that log lines interrupted */
 };
@@ -96,6 +97,9 @@ bool vd_log_read_event(struct vd_nccl_reader *reader, const char *host, const ch
 		       bool warning);
 bool vd_log_read_table(struct vd_nccl_reader *reader, const char *line);
 bool vd_log_read_shell(struct vd_nccl_reader *reader, const char *line);
+
+/* Gives the host the graph that was being printed, if that is the best one so far. */
+void vd_log_end_graph(struct vd_nccl_host *host, struct vd_log_graph *draft, bool whole);
 
 struct vd_nccl_test *vd_log_test(struct vd_nccl_reader *reader);
 void vd_log_add_rank(struct vd_nccl_reader *reader, const char *host, long pid, long rank,

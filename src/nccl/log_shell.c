@@ -36,7 +36,9 @@ static void read_assignments(struct vd_nccl_reader *reader, struct vd_settings *
 
 		vd_autofree char *shown = vd_format("%s=%s", name, value);
 
-		if (*value && !strchr(value, '$'))
+		/* A command that the file ends in may have lost the end of its last value. */
+		if (*value && !strchr(value, '$') &&
+		    (*at || !reader->line_unfinished || settings == &reader->exported))
 			vd_log_set(reader, settings, name, value, shown);
 	}
 }
@@ -98,6 +100,8 @@ static bool starts_with_launcher(const char *command)
 	static const char *const launchers[] = { "mpirun", "mpiexec", "srun ", "torchrun ",
 						 "deepspeed " };
 
+	if (*command == '/')
+		command = (const char *)memrchr(command, '/', strcspn(command, " ")) + 1;
 	for (size_t i = 0; i < VD_COUNT(launchers); i++) {
 		if (vd_starts(command, launchers[i]))
 			return true;
@@ -124,8 +128,32 @@ static bool continues(const char *line)
 	return backslash && !*vd_skip_space(backslash + 1);
 }
 
+/* People often post a table without its list of ranks. mpirun's options give the size too. */
+static void read_size(struct vd_log_state *state, const char *command)
+{
+	const char *hosts = vd_or(vd_after(command, " -H "), vd_after(command, "-host "));
+	const char *options = vd_after(command, "_perf ");
+	long number;
+
+	if (hosts) {
+		vd_autofree char *list = vd_copy_n(hosts, strcspn(hosts, " "));
+		vd_autostrings struct vd_strings names = { 0 };
+
+		vd_strings_split(&names, list, ",");
+		vd_strings_sort(&names);
+		state->stated_nodes = 0;
+		for (size_t i = 0; i < names.count && !strpbrk(list, "$[*"); i++)
+			state->stated_nodes += !i || !vd_same(names.at[i], names.at[i - 1]);
+	}
+	if (vd_log_number(command, " -np ", &number))
+		state->stated_ranks = number;
+	if (vd_log_number(options, "-g ", &number) && state->stated_ranks <= INT32_MAX)
+		state->stated_ranks *= number;
+}
+
 static void read_launch(struct vd_nccl_reader *reader, const char *command)
 {
+	read_size(&reader->state, command);
 	read_assignments(reader, &reader->job.settings, command);
 	vd_log_name_collective(reader, command);
 	reader->command_continues = continues(command);

@@ -40,6 +40,8 @@ SAVED = {
     "stamps and hosts": prefixed("10:00:00 n1: "),
     "srun": prefixed(" 0: "),
     "mpirun": prefixed("[1,0]<stdout>:"),
+    "mpirun's stamps": prefixed("Thu Jul 18 15:41:05 2024<stdout>:"),
+    "both": prefixed("Thu Jul 18 15:41:05 2024[1,0]<stdout>:"),
     "torchrun": prefixed("[rank0]:"),
 }
 

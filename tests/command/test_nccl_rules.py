@@ -213,6 +213,19 @@ def test_a_finding_cites_the_line_that_shows_it(tmp_path):
     assert run.finding("node-unreachable")["caused_by"] == ["gid-wrong"]
 
 
+@pytest.mark.parametrize("files, first", [
+    (["/opt/mpi/bin/mpirun -np 2 -H a,b -x NCCL_ALGO=Tree all_reduce_perf -g 4\n"
+      + Job(PAIR).table()], "two-node-misread"),
+    ([" Out of bounds values : 9 FAILED\n"], "wrong-results"),
+    ([Job(**STAGED, dmabuf=False, warnings=("Call to ibv_create_cq failed",))], "memlock-low"),
+    ([f"$ mpirun all_reduce_perf\n{Job().head()}NCCL WARN NET/IB : Got completion with error 12,\n",
+      devinfo()], "gid-wrong"),
+    ([Job(each=graph(0.2)[:-4], used=()).log()], "topo-link-speed-wrong"),
+], ids=range(5))
+def test_an_excerpt_gives_what_it_holds(files, first, tmp_path):
+    assert diagnose(tmp_path, *files).result["findings"][0]["id"] == first
+
+
 def test_a_suspicion_of_acs_never_advises_a_change(tmp_path):
     fixes = diagnose(tmp_path, Job(warnings=completion(4))).finding("acs-redirect-on")["fix"]
     assert "setpci" not in json.dumps(fixes)
