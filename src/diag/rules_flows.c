@@ -267,7 +267,7 @@ static bool is_victim(const struct vd_rates *rates, const struct vd_rate *rate)
 static bool can_collide(const struct vd_rate *rate)
 {
 	return rate->conditions.own_tool && is_one_of_several(rate) &&
-	       !vd_run_is_cpu_bound(rate->row->run);
+	       !vd_run_is_cpu_bound(rate->row->run) && !rate->row->run->search_round.known;
 }
 
 static void report_collision(struct vd_verdict *v, const struct vd_rates *rates,

@@ -115,9 +115,9 @@ static bool check_gid(const struct vd_evidence *e, struct vd_verdict *v)
 		if (was_found(v, &setback->end))
 			continue;
 
-		struct vd_finding *f =
-			vd_found(v, VD_OBSERVED, setback->end.nic,
-				 "The chosen GID does not exist, so no connection can be made.");
+		struct vd_finding *f = vd_found(v, VD_OBSERVED, setback->end.nic,
+						"The chosen GID is empty or does not suit the "
+						"peer's, so no connection can be made.");
 
 		cite_setback(f, setback);
 		advise_gid(f);

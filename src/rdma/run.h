@@ -55,7 +55,7 @@ enum vd_fault_kind {
 	VD_FAULT_NONE,
 	VD_FAULT_PORT_DOWN,
 	VD_FAULT_DEVICE, /* the device cannot be opened, or has no RC queue pairs */
-	VD_FAULT_GID, /* the chosen GID does not exist */
+	VD_FAULT_GID, /* the chosen GID is empty, or of another family than the peer's */
 	VD_FAULT_MEMLOCK,
 	VD_FAULT_GPU_MEMORY, /* CUDA is missing, or could not allocate or copy */
 	VD_FAULT_GPU_REGISTRATION, /* neither dma-buf nor peermem gave it to the NIC */

@@ -312,19 +312,36 @@ static void list_some(struct vd_term *term, const char *heading, const struct vd
 			     lines->count - shown);
 }
 
+/* Failures come in runs of one cause, such as a missing library, so each run is told once. */
+static void tell_failures(struct vd_strings *lines, struct rows rest)
+{
+	while (rest.count) {
+		const struct vd_flow_row *first = rest.at;
+		vd_autostrings struct vd_strings flows = { 0 };
+
+		for (; rest.count && vd_same(rest.at->fault.text, first->fault.text);
+		     rest.count--, rest.at++) {
+			vd_autofree char *from = end_text(rest.at, true);
+			vd_autofree char *to = end_text(rest.at, false);
+
+			if (!rest.at->run->follow_up)
+				vd_strings_addf(&flows, "%s to %s", from, to);
+		}
+
+		vd_autofree char *list = vd_strings_brief(&flows, MOST_LISTED / 2);
+
+		if (flows.count)
+			vd_strings_addf(lines, "%s: %s", list,
+					vd_or(first->fault.text, "no figure"));
+	}
+}
+
 static void print_omissions(struct vd_term *term, const struct vd_rdma_view *view)
 {
 	vd_autostrings struct vd_strings failures = { 0 };
 	vd_autostrings struct vd_strings left_out = { 0 };
 
-	vd_for_each(row, &view->failed_flows) {
-		vd_autofree char *from = end_text(row, true);
-		vd_autofree char *to = end_text(row, false);
-
-		if (!row->run->follow_up)
-			vd_strings_addf(&failures, "%s to %s: %s", from, to,
-					vd_or(row->fault.text, "it gave no figure"));
-	}
+	tell_failures(&failures, all_of(&view->failed_flows));
 	vd_for_each(left, &view->left_out_nics) {
 		vd_autofree char *nic = vd_flow_end_text(
 			&(struct vd_flow_end){ .node = left->node, .nic = left->nic });

@@ -134,6 +134,20 @@ static bool crosses_rails(struct vd_planned_end from, struct vd_planned_end to)
 	return !from.nic->end.subnet || !vd_same(from.nic->end.subnet, to.nic->end.subnet);
 }
 
+/* The kernel refuses to connect GIDs of two families, and only says "Invalid argument". */
+static void check_gids(struct vd_flow *flow)
+{
+	bool from_is_ipv6 = vd_has(flow->from.gid, ":");
+	const struct vd_flow_end *odd = from_is_ipv6 ? &flow->from : &flow->to;
+
+	if (!flow->from.gid || !flow->to.gid || from_is_ipv6 == vd_has(flow->to.gid, ":"))
+		return;
+	vd_fault_set(&flow->fault, VD_FAULT_GID, "its GID is %s, and its peer's is an IPv4 address",
+		     odd->gid);
+	flow->fault.node = vd_copy(odd->node);
+	flow->fault.nic = vd_copy(odd->nic);
+}
+
 static void add_flow(struct planner *p, struct vd_planned_end from, struct vd_planned_end to,
 		     unsigned turn)
 {
@@ -149,8 +163,10 @@ static void add_flow(struct planner *p, struct vd_planned_end from, struct vd_pl
 	flow->ethernet = vd_bool(from.nic->ethernet);
 	flow->rail = vd_int(from.nic->rail);
 	flow->crosses_rails = crosses_rails(from, to);
-	if (!broken->fault.kind)
+	if (!broken->fault.kind) {
+		check_gids(flow);
 		return;
+	}
 	vd_struct_copy(&vd_fault_type, &flow->fault, &broken->fault);
 	vd_set(&flow->fault.node, broken->end.node);
 	vd_set(&flow->fault.nic, broken->end.nic);

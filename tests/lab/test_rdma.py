@@ -3,7 +3,7 @@ import statistics
 
 import pytest
 
-from harness import guest, recorded
+from harness import DOUBLES, guest, recorded
 
 # Low enough for an emulated CPU on a busy machine. The payload is 4096 of each 4154 bytes.
 RAIL_GBPS = 0.002
@@ -25,6 +25,10 @@ record healthy vmdiag rdma --all-nics -s 8K -D 3 --link-rate {RAIL_GBPS} -o $OUT
 rdma read $pair --op read --one-way
 rdma send $pair --op send -q 2 -t 2 -m 1024 --rdma-cm
 rdma latency $pair --latency -s 8 -t 1 -D 0.5 --one-way
+# Of the doubles only CUDA's, whose memory the real verbs can register.
+mkdir /run/cuda
+cp {DOUBLES}/libcuda*.so /run/cuda
+VMDIAG_LIBRARY_PATH=/run/cuda rdma cuda $pair --cuda
 
 limit 700kbit n2r1
 rdma throttled -N 2 --local
@@ -50,6 +54,8 @@ record memlock setpriv --bounding-set -ipc_lock prlimit --memlock=65536 \\
 
 ip link set n2r2 mtu 1500
 rdma small-end --nic rxe12,rxe22 --no-follow-up
+ip address flush dev n1r1
+rdma no-address --nic rxe10,rxe11,rxe20,rxe21
 
 limit 16mbit n1r0 n2r0
 record like-nccl vmdiag rdma --json --force $pair -N 2 --local --like-nccl -D 1
@@ -99,7 +105,8 @@ def test_all_nics_reach_the_known_rate_over_the_wire(lab):
     assert "follow_up_flows" not in run.result
 
 
-@pytest.mark.parametrize("name, count", [("read", 1), ("send", 2), ("like-nccl", 2)])
+@pytest.mark.parametrize("name, count", [("read", 1), ("send", 2), ("like-nccl", 2),
+                                         ("cuda", 2)])
 def test_other_operations_move_verified_data(lab, name, count):
     run = recorded(lab, name)
     flows = first_run(run)["flows"]
@@ -157,6 +164,13 @@ def test_a_wrong_gid_is_not_taken_for_a_dead_peer(lab, name):
     run = recorded(lab, name)
     assert run.status == 3
     assert "gid-wrong" in run.alarms and "node-unreachable" not in run.alarms
+
+
+def test_a_nic_without_an_address_does_not_stop_the_other_rail(lab):
+    run = recorded(lab, "no-address")
+    assert "rxe11" in run.finding("gid-wrong")["subjects"]
+    assert "node-unreachable" not in run.alarms
+    assert directions(run.result["flows"]) == both_ways(0)
 
 
 def test_a_low_memlock_limit_is_named(lab):
