@@ -187,13 +187,17 @@ static bool changes_only(const struct vd_sweep *sweep, size_t index, const char 
 
 /* Raising the level gained because it turned GPUDirect on; lowering it, because it turned it off.
  */
-static enum vd_cause_id cause_of_gdr_level(const struct vd_sweep *sweep,
-					   const struct vd_sweep_used *used,
-					   const struct vd_sweep_used *baseline)
+static enum vd_cause_id cause_of_gdr_level(const struct vd_sweep_table *table, size_t index)
 {
+	const struct vd_sweep *sweep = table->sweep;
+	const struct vd_sweep_used *used = table->rows.at[index].used;
+	const struct vd_sweep_used *baseline = table->rows.at[VD_SWEEP_BASELINE].used;
+
 	if (!used || !baseline)
 		return VD_NO_CAUSE;
-	if (!used->gdr_receives && baseline->gdr_receives)
+	/* Where it does not apply, its row is the reason why that fault is not checked. */
+	if (!used->gdr_receives &&
+	    (baseline->gdr_receives || table->rows.at[index].verdict == VD_ROW_NOT_APPLICABLE))
 		return VD_GPU_MEMORY_SLOW;
 	/* Undoing the user's own level cures the fault, and hides none. */
 	if (used->gdr_receives > baseline->gdr_receives &&
@@ -219,8 +223,7 @@ static enum vd_cause_id cause_of_gain(const struct vd_sweep_table *table, size_t
 		    number_of(vd_sweep_value(sweep, VD_SWEEP_BASELINE, qps), 1))
 		return VD_PATH_COLLISION;
 	if (changes_only(sweep, index, "NCCL_NET_GDR_LEVEL", NULL))
-		return cause_of_gdr_level(sweep, table->rows.at[index].used,
-					  table->rows.at[VD_SWEEP_BASELINE].used);
+		return cause_of_gdr_level(table, index);
 	return VD_NO_CAUSE;
 }
 

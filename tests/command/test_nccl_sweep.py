@@ -65,6 +65,7 @@ def test_over_sockets_the_rdma_settings_do_not_apply(env):
     assert (verdicts["NCCL_ALGO=Ring"], verdicts["NCCL_ALGO=Tree"]) == ("no-change", "no-different")
     assert run.result["sweeps"][0]["keep"] == []
     assert "sockets" in run.not_checked["gdr-read-slow"]
+    assert "sockets" in run.not_checked["gpu-memory-slow"]
     assert "acs-redirect-on" not in run.not_checked
 
 
