@@ -1,6 +1,7 @@
 #include "run/check.h"
 
 #include "base/clock.h"
+#include "base/units.h"
 #include "run/capture.h"
 #include "run/culprit.h"
 #include "run/gpu.h"
@@ -10,6 +11,9 @@
 /* The fewest nodes on which Tree cannot hide the network's rate. */
 #define SWEEP_NODES 3
 #define RING_LAUNCHES 3
+/* A window must hold this many messages for their count to give the rate within a few percent. */
+#define MESSAGES_PER_WINDOW 32
+#define SLOW_LINK_DEPTH 4
 #define QUICK_REASON "--quick leaves it out"
 
 struct climb {
@@ -19,11 +23,26 @@ struct climb {
 	const struct vd_progress *progress;
 	struct vd_check_plan plan;
 	bool measured;
+	double nic_gbps; /* of one NIC, as stated or as measured so far; 0 if unknown */
 };
 
 static void skip(const struct climb *climb, const char *title, const char *reason)
 {
 	vd_evidence_skip(climb->evidence, title, false, "%s", reason);
+}
+
+/* On a link of a few Mb/s, one message of the usual size would outlast the window. */
+static void fit_to_link(struct vd_rdma_load *load, double nic_gbps)
+{
+	double most_bytes = vd_gbps_to_gbytes_s(nic_gbps) * 1e9 * load->seconds / MESSAGES_PER_WINDOW;
+
+	if (nic_gbps <= 0 || most_bytes >= (double)VD_MIB)
+		return;
+	load->size_bytes = VD_FULL_MTU_BYTES;
+	while (load->size_bytes < 64 * VD_KIB && 2.0 * (double)load->size_bytes <= most_bytes)
+		load->size_bytes *= 2;
+	load->qps = 1;
+	load->depth = SLOW_LINK_DEPTH;
 }
 
 static struct vd_rdma_round round_for(const struct climb *climb, enum vd_step step, bool gpus)
@@ -32,7 +51,7 @@ static struct vd_rdma_round round_for(const struct climb *climb, enum vd_step st
 	 * any. */
 	bool on_gpu = step == VD_STEP_ALL_NICS_GPU || (step > VD_STEP_ALL_NICS_GPU && gpus);
 
-	return (struct vd_rdma_round){
+	struct vd_rdma_round round = {
 		.step = vd_ladder[step].name,
 		.load.seconds = climb->plan.window_s[step],
 		.load.source_memory = on_gpu || step == VD_STEP_ONE_NIC_GPU_SOURCE ? VD_MEMORY_GPU :
@@ -44,6 +63,9 @@ static struct vd_rdma_round round_for(const struct climb *climb, enum vd_step st
 		.one_at_a_time = step < VD_STEP_ALL_NICS_HOST,
 		.ring = step == VD_STEP_RING,
 	};
+
+	fit_to_link(&round.load, climb->nic_gbps);
+	return round;
 }
 
 static bool uses_gpu(const struct vd_rdma_round *round)
@@ -71,6 +93,10 @@ static char *take_step(struct climb *climb, struct vd_rdma_session *session,
 	const char *reason = run ? why_all_failed(run) : err.message;
 
 	climb->measured |= !reason;
+	if (!reason && !climb->nic_gbps) {
+		vd_for_each(flow, &run->flows)
+			climb->nic_gbps = VD_MAX(climb->nic_gbps, flow->gbps.value);
+	}
 	return vd_copy(reason);
 }
 
@@ -239,7 +265,7 @@ static void add_new_pcie_errors(const struct climb *climb, double interval_s)
 void vd_check(struct vd_cluster *cluster, struct vd_evidence *evidence,
 	      const struct vd_check_options *options, const struct vd_progress *progress)
 {
-	struct climb climb = { cluster, evidence, options, progress };
+	struct climb climb = { cluster, evidence, options, progress, .nic_gbps = evidence->link_rate_gbps.value };
 	double start_s = vd_now_s();
 
 	if (!vd_capture(cluster, evidence,

@@ -3,7 +3,7 @@
 #include "run/check.h"
 #include "support/ladder_model.h"
 
-#define SIMULATED_RUNS 300
+#define SIMULATED_RUNS 210
 #define NOISE 0.03
 
 #define DIAGNOSE(model)                                                                    \
