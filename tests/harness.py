@@ -16,6 +16,9 @@ BUILD = ROOT / "build"
 VMDIAG = BUILD / "vmdiag"
 DOUBLES = BUILD / "tests" / "doubles"
 FIXTURES = ROOT / "tests" / "fixtures"
+EXAMPLE = ["diagnose", *(word for option, name in [
+    ("--host", "host"), ("--vm", "vm"), ("--before", "before.txt"), ("--after", "after.txt")]
+    for word in (option, ROOT / "examples" / "slow-vms" / name))]
 RUN_GUEST = ROOT / "tests" / "lab" / "run-guest"
 
 
@@ -69,6 +72,18 @@ def vmdiag(*args, env=None, cwd=None, stdin="", timeout=120):
                           capture_output=True, text=True, errors="replace", timeout=timeout)
     assert done.returncode >= 0, f"killed by signal {-done.returncode}: {done.stderr}"
     return Run(done.returncode, done.stdout, done.stderr)
+
+
+def commands():
+    """Those that --help lists."""
+    listing = vmdiag("--help").out.split("\nCommands\n")[1].split("\n\n")[0]
+    return [line.split()[0] for line in listing.splitlines() if line[2] != " "]
+
+
+def need_namespaces():
+    need("unshare")
+    if subprocess.run(["unshare", "-rmn", "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make namespaces")
 
 
 def need(*programs):

@@ -24,8 +24,12 @@ static const struct vd_option options[] = {
 static void report(struct vd_term *term, const struct vd_result *result)
 {
 	vd_report_fleet(term, result);
-	if (!term->verbose && term->out == stdout)
+	if (!term->verbose && term->out == stdout) {
+		/* On one node NCCL's figure is no network rate, so no budget shows it. */
+		if (!result->views.budget->budget)
+			vd_report_sweep(term, result);
 		return;
+	}
 	vd_report_pci(term, result);
 	vd_report_rdma(term, result);
 	vd_report_counters_moved(term, result);

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include "base/units.h"
 #include "reports/paths.h"
 #include "run/transports.h"
 
@@ -8,6 +9,8 @@ static const struct vd_option options[] = {
 		"how long each transfer is measured (2)"),
 	VD_UINT("streams", "N", struct vd_transport_options, streams, 1, VD_TCP_MAX_STREAMS,
 		"TCP connections on a rail (4)"),
+	VD_SIZE("copy-size", "SIZE", struct vd_transport_options, copy_bytes, VD_KIB, 4 * VD_GIB,
+		"of one copy between GPUs"),
 	VD_COMMAS("nic", "A,B", struct vd_transport_options, choice.nics,
 		  "use only these RDMA NICs"),
 	VD_COMMAS("interface", "A,B", struct vd_transport_options, interfaces,

@@ -93,7 +93,7 @@ static bool on_one_path(const struct entry *cause, const struct entry *symptom)
 		return true;
 	if (cause->sides && symptom->sides && !share_a_node(cause, symptom))
 		return felt_by_peer;
-	return felt_by_peer || share_a_nic(&cause->finding, &symptom->finding);
+	return share_a_nic(&cause->finding, &symptom->finding);
 }
 
 /* A machine that is only a pile of files could be any node, and so has no side to compare. */

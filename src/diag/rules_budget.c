@@ -65,8 +65,8 @@ static void advise(struct vd_finding *f, const struct vd_verdict *v, const struc
 		       "the "
 		       "hypervisor while the job runs, and give both files to vmdiag diagnose with "
 		       "--host.",
-		       .command = "vmdiag capture -o host.json; vmdiag counters --seconds 60 -o "
-				  "host-counters.json");
+		       .command = "vmdiag capture -o host.json\n"
+				  "vmdiag counters --seconds 60 -o host-counters.json");
 	else if (!climbed)
 		vd_fix(f, VD_AT_JOB,
 		       "Measure layer by layer, to see at which one the bandwidth goes.",
@@ -77,6 +77,12 @@ static void advise(struct vd_finding *f, const struct vd_verdict *v, const struc
 		       "slower "
 		       "link between the nodes. If the limit is intended, state it with "
 		       "--link-rate.");
+	else if (rung != VD_STEP_ALL_NICS_HOST && rung <= VD_STEP_ALL_NICS_GPU)
+		vd_fix(f, VD_AT_JOB,
+		       "The loss is between NIC and GPU, where no setting was seen to be wrong. If "
+		       "one way "
+		       "of registering GPU memory is faster, only that one uses ATS.",
+		       .command = "vmdiag rdma -N 2 --cuda --like-nccl --registration compare");
 	else
 		vd_fix(f, VD_AT_HOST,
 		       "Watch the port during the job: pauses sent and PCIe stalls put the "

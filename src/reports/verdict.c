@@ -64,6 +64,7 @@ static void report_no_alarm(struct vd_term *term, const struct vd_result *result
 static void report_headline(struct vd_term *term, const struct vd_result *result)
 {
 	const struct vd_finding *top = result->findings.at;
+	const struct vd_budget *budget = result->views.budget ? result->views.budget->budget : NULL;
 	vd_autofree char *counts = counts_text(result);
 	vd_autofree char *story = vd_finding_story(result, top);
 
@@ -72,6 +73,9 @@ static void report_headline(struct vd_term *term, const struct vd_result *result
 	if (top->loss_gbytes_s.known && top->loss_gbytes_s.value > 0)
 		vd_term_item(term, 0, "Cost:", "%s GB/s per node.",
 			     vd_number_text(top->loss_gbytes_s.value).text);
+	else if (budget && budget->lost_gbytes_s > VD_FALL_SHARE * budget->ceiling_gbytes_s.value)
+		vd_term_item(term, 0, "Lost:", "%s GB/s per node in all.",
+			     vd_number_text(budget->lost_gbytes_s).text);
 	if (top->fix.count)
 		vd_term_item(term, 0, "Next:", "(%s) %s", vd_where_names[top->fix.at->where],
 			     vd_or(top->fix.at->text, "see below"));
@@ -114,7 +118,7 @@ static void report_who_acts(struct vd_term *term, const struct vd_result *result
 
 	vd_for_each(finding, &result->findings) {
 		vd_for_each(fix, &finding->fix) {
-			if (finding->severity != VD_NOTE)
+			if (finding->severity != VD_NOTE && !finding->caused_by.count)
 				vd_strings_add_once(fix->where >= VD_AT_GUEST ? &own : &providers,
 						    finding->id);
 		}

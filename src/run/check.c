@@ -13,7 +13,10 @@
 #define RING_LAUNCHES 3
 /* A window must hold this many messages for their count to give the rate within a few percent. */
 #define MESSAGES_PER_WINDOW 32
-#define SLOW_LINK_DEPTH 4
+/* On such a link, no more than this share of a window is queued: it must drain afterwards. */
+#define QUEUED_SHARE 0.25
+#define LEAST_DEPTH 4
+#define MOST_DEPTH 128
 #define QUICK_REASON "--quick leaves it out"
 
 struct climb {
@@ -34,7 +37,8 @@ static void skip(const struct climb *climb, const char *title, const char *reaso
 /* On a link of a few Mb/s, one message of the usual size would outlast the window. */
 static void fit_to_link(struct vd_rdma_load *load, double nic_gbps)
 {
-	double most_bytes = vd_gbps_to_gbytes_s(nic_gbps) * 1e9 * load->seconds / MESSAGES_PER_WINDOW;
+	double most_bytes =
+		vd_gbps_to_gbytes_s(nic_gbps) * 1e9 * load->seconds / MESSAGES_PER_WINDOW;
 
 	if (nic_gbps <= 0 || most_bytes >= (double)VD_MIB)
 		return;
@@ -42,7 +46,10 @@ static void fit_to_link(struct vd_rdma_load *load, double nic_gbps)
 	while (load->size_bytes < 64 * VD_KIB && 2.0 * (double)load->size_bytes <= most_bytes)
 		load->size_bytes *= 2;
 	load->qps = 1;
-	load->depth = SLOW_LINK_DEPTH;
+
+	double queued = QUEUED_SHARE * MESSAGES_PER_WINDOW * most_bytes / (double)load->size_bytes;
+
+	load->depth = (unsigned)VD_MIN(VD_MAX(queued, LEAST_DEPTH), MOST_DEPTH);
 }
 
 static struct vd_rdma_round round_for(const struct climb *climb, enum vd_step step, bool gpus)
@@ -265,7 +272,8 @@ static void add_new_pcie_errors(const struct climb *climb, double interval_s)
 void vd_check(struct vd_cluster *cluster, struct vd_evidence *evidence,
 	      const struct vd_check_options *options, const struct vd_progress *progress)
 {
-	struct climb climb = { cluster, evidence, options, progress, .nic_gbps = evidence->link_rate_gbps.value };
+	struct climb climb = { cluster, evidence, options, progress,
+			       .nic_gbps = evidence->link_rate_gbps.value };
 	double start_s = vd_now_s();
 
 	if (!vd_capture(cluster, evidence,

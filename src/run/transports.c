@@ -256,7 +256,9 @@ void vd_transports_measure(struct vd_cluster *cluster, struct vd_evidence *evide
 	measure_rdma(&trial);
 	measure_tcp(&trial);
 	if (vd_gpu_add_nvml(cluster, evidence, VD_NVML_TIMEOUT_MS, &err) ||
-	    vd_gpu_measure(cluster, evidence, &(struct vd_gpu_plan){ 0 }, progress, &err))
+	    vd_gpu_measure(cluster, evidence,
+			   &(struct vd_gpu_plan){ .copies.size_bytes = options->copy_bytes },
+			   progress, &err))
 		vd_evidence_skip(evidence, "GPU to GPU", true, "%s", err.message);
 	vd_for_each(machine, &evidence->machines)
 		copied |= machine->gpu_copies && machine->gpu_copies->peers.count;

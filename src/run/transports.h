@@ -7,6 +7,7 @@
 struct vd_transport_options {
 	double seconds;
 	unsigned streams;
+	uint64_t copy_bytes; /* between GPUs; 0 for the default */
 	struct vd_strings interfaces; /* for TCP; else the rails', else all that share a subnet */
 	struct vd_rdma_choice choice;
 };

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness import ROOT, environment, need
+from harness import ROOT, environment, need, need_namespaces
 
 # These builds prove the packaging, not the optimiser.
 FAST = ["-Dbuildtype=plain", "-Dwerror=true"]
@@ -57,9 +57,8 @@ def test_the_deb_needs_no_rdma_library(deb, tmp_path):
 
 
 def test_the_tarball_runs_where_there_is_only_glibc_2_28(clone, tmp_path):
-    need("micromamba", "unshare", "chroot")
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
-        pytest.skip("this user may not make namespaces")
+    need("micromamba", "chroot")
+    need_namespaces()
     tarball = run(clone / "packaging/tarball", *FAST).strip()
     glibc, = clone.glob("build/tarball/tools/*/sysroot/lib64")
     assert (glibc / "libc.so.6").resolve().name == "libc-2.28.so"

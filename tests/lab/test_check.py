@@ -31,7 +31,7 @@ limit 1500kbit n2r1
 check slow-rail -N 2 --local
 limit 4mbit n2r1
 
-share_uplink up 6mbit n2r{0,1,2}
+share_uplink uplink 6mbit n2r{0,1,2}
 check shared-uplink -N 2 --local
 unshare_uplink n2r{0,1,2}
 

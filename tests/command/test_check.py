@@ -1,0 +1,43 @@
+"""vmdiag check on the doubles of verbs, CUDA and NCCL, which take it through every step."""
+from harness import vmdiag
+from whole_node import whole_node
+
+RATE_GBPS = 0.5
+
+
+def check(tmp_path, *args, **faults):
+    env = whole_node(tmp_path) | {"VD_FAKE_NIC_GBPS": RATE_GBPS} | faults
+    return vmdiag("check", "--json", "--force", "--seconds", 0.3, "--link-rate", RATE_GBPS, *args,
+                  env=env)
+
+
+def skipped(run):
+    return {step["step"]: step["reason"] for step in run.result["skipped"]}
+
+
+def test_one_node_climbs_every_step_that_it_can(tmp_path):
+    run = check(tmp_path)
+    assert [step["step"] for step in run.result["budget"]["steps"]] == [
+        "ceiling", "one-nic-host", "one-nic-gpu-source", "one-nic-gpu-target", "all-nics-host",
+        "all-nics-gpu", "both-directions"]
+    assert list(skipped(run)) == ["Ring over all nodes", "NCCL sweep"]
+    assert "wrong-results" in run.result["passed"]
+
+
+def test_slow_gpu_reads_fall_at_their_own_step(tmp_path):
+    run = check(tmp_path, VD_FAKE_GPU_READ_GBPS=RATE_GBPS / 10)
+    largest = max(run.result["budget"]["steps"], key=lambda step: step["fall_gbytes_s"])
+    assert largest["step"] == "one-nic-gpu-source"
+    assert "gdr-read-slow" in run.alarms
+
+
+def test_gpu_memory_that_cannot_be_used_leaves_the_host_steps(tmp_path):
+    run = check(tmp_path, VD_FAKE_FAIL="cudaMalloc:2")
+    assert "Each NIC alone, from GPU" in skipped(run)
+    assert run.result["budget"]["steps"][-1]["step"] == "both-directions"
+
+
+def test_with_nothing_to_measure_it_gives_3_and_no_verdict(tmp_path):
+    run = vmdiag("check", env={"VMDIAG_ROOT": tmp_path, "CUDA_VISIBLE_DEVICES": ""})
+    assert run.status == 3
+    assert run.out.startswith("Verdict: none") and "no RDMA device" in " ".join(run.out.split())
