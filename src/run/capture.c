@@ -87,3 +87,27 @@ int vd_capture(struct vd_cluster *cluster, struct vd_evidence *evidence, unsigne
 	vd_map_clear(&intake.positions);
 	return failed;
 }
+
+static void take_version(size_t node, const json_t *reply, const struct vd_error *failure, void *data)
+{
+	struct intake *intake = data;
+
+	(void)failure;
+	if (json_is_string(reply))
+		*vd_push(&vd_ensure(intake->evidence->roster)->nccl_versions) =
+			(struct vd_nccl_install){ vd_copy(vd_cluster_name(intake->cluster, node)),
+						  vd_copy(json_string_value(reply)) };
+}
+
+int vd_capture_nccl_versions(struct vd_cluster *cluster, struct vd_evidence *evidence,
+			     struct vd_error *err)
+{
+	struct intake intake = { .cluster = cluster, .evidence = evidence };
+	struct vd_survey survey = { .verb = "capture.nccl",
+				    .timeout_ms = COLLECT_TIMEOUT_MS,
+				    .env = &evidence->settings,
+				    .take = take_version,
+				    .data = &intake };
+
+	return vd_cluster_survey(cluster, &survey, err);
+}

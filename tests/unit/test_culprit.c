@@ -92,7 +92,7 @@ TEST(a_healthy_fleet_passes_in_two_rounds_even_when_noisy)
 		fleet_slow(fleet, 5, -1, VD_BOTH_WAYS, seed ? 0 : 0.06);
 		assert_passed(fleet_search(fleet), VD_SLOW_NODE);
 		vd_for_each(finding, &fleet->result->findings)
-			fail_msg("seed %d: %s", (int)seed, finding->summary);
+			fail_msg("seed %d: %s", (int)seed, finding->evidence.at[0]);
 		assert_string_equal(search_of(fleet)->passed, "n[001-128]");
 		assert_true(seed > 1 || search_of(fleet)->pair_rounds == 2);
 	}
