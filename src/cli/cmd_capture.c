@@ -24,7 +24,7 @@ static int run(struct vd_call *call, void *args, struct vd_error *err)
 		return status;
 	if (vd_capture(cluster, call->evidence, VD_COLLECT_ALL | VD_CAPTURE_FIRMWARE, err) ||
 	    vd_gpu_add_nvml(cluster, call->evidence, VD_NVML_TIMEOUT_MS, err) ||
- vd_capture_nccl_versions(cluster, call->evidence, err))
+	    vd_capture_nccl_versions(cluster, call->evidence, err))
 		vd_evidence_skip(call->evidence, "capture", true, "%s", err->message);
 	else if (!call->evidence->machines.count)
 		vd_evidence_skip(call->evidence, "capture", true, "no node gave its facts");

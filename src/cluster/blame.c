@@ -3,15 +3,18 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/array.h"
+#include "base/schema.h"
+#include "base/stats.h"
 #include "cluster/groups.h"
 
 /* A fall counts only beyond the spread among good nodes. */
 #define SPREADS_TO_SLOW 4.0
-/* Turns a median absolute deviation into the standard deviation of normal noise. */
-#define MAD_TO_SIGMA 1.4826
-/* Rates this far under the upper quartile are faults, and stay out of the norm and its spread. */
-#define OUTLIER_SHARE 0.75
+/* Up to three quarters of the nodes may be bad before the norm is theirs. */
+#define GOOD_QUANTILE 0.75
+#define TOP_QUANTILE 0.90
+/* In normal noise: from the median to the upper quartile, and from there to the top tenth. */
+#define QUARTILE_SIGMAS 0.6745
+#define GOOD_TO_TOP_SIGMAS 0.6071
 /* With one partner, the cable path to that partner explains a slow flow as well as the end does. */
 #define WITNESSES_NEEDED 2
 /* Fewer slow pairs of good nodes than this are taken for passing disturbances. */
@@ -53,53 +56,56 @@ static bool is_clearly_slow(const struct vd_blame *blame, const struct vd_trial 
 	       FABRIC_FALL_FACTOR * (norm->usual_gbps - norm->slow_below_gbps);
 }
 
-static int compare_rates(const void *left, const void *right)
-{
-	double a = *(const double *)left, b = *(const double *)right;
-
-	return (a > b) - (a < b);
-}
-
 static void note_rate(struct vd_end *end, double gbps)
 {
 	end->standing = VD_UNDECIDED;
 	end->best_gbps = fmax(end->best_gbps, gbps);
 }
 
-/*
- * The norm comes from each end's best rate, not from the flows: with three nodes, one bad node
- * makes two flows in three slow. Each rail has its own, since rails may differ by design.
- */
-static void find_norm(struct vd_blame *blame, size_t rail)
+/* Only rates above the median tell the spread, since those below include the faults. */
+static void set_norm(struct vd_rail_norm *norm, const struct vd_reals *rates, double min_fall)
 {
-	vd_autofree double *rates = vd_alloc(blame->node_count * VD_WAY_COUNT, sizeof(*rates));
-	struct vd_rail_norm *norm = &blame->rails[rail];
-	size_t count = 0, first = 0;
+	norm->usual_gbps = vd_median(rates->at, rates->count);
 
-	for (size_t node = 0; node < blame->node_count; node++)
-		for (enum vd_way way = 0; way < VD_WAY_COUNT; way++)
+	double spread =
+		(vd_quantile(rates->at, rates->count, 0.75) - norm->usual_gbps) / QUARTILE_SIGMAS;
+
+	norm->slow_below_gbps =
+		norm->usual_gbps - fmax(min_fall * norm->usual_gbps, SPREADS_TO_SLOW * spread);
+}
+
+/*
+ * With three nodes, one bad node makes two flows in three slow. So the ends' best rates first show
+ * what is fast. The norm itself is of the fast flows, since the best of several runs flatters.
+ * Each rail has its own, since rails may differ by design.
+ */
+static void find_norm(struct vd_blame *blame, size_t rail, struct trials trials)
+{
+	vd_autoarray struct vd_reals bests = { 0 }, fast = { 0 };
+	struct vd_rail_norm *norm = &blame->rails[rail];
+
+	for (size_t node = 0; node < blame->node_count; node++) {
+		for (enum vd_way way = 0; way < VD_WAY_COUNT; way++) {
 			if (vd_blame_end(blame, node, rail, way)->best_gbps > 0)
-				rates[count++] = vd_blame_end(blame, node, rail, way)->best_gbps;
+				*vd_push(&bests) = vd_blame_end(blame, node, rail, way)->best_gbps;
+		}
+	}
 	/* Where nothing moved at all, every flow is slow and no end is cleared. */
 	norm->slow_below_gbps = INFINITY;
 	norm->fabric_gbps = INFINITY;
-	if (!count)
+	if (!bests.count)
 		return;
 
-	qsort(rates, count, sizeof(*rates), compare_rates);
-	while (rates[first] < OUTLIER_SHARE * rates[count * 3 / 4])
-		first++;
-	count -= first;
-	norm->usual_gbps = rates[first + count / 2];
+	double good_gbps = vd_quantile(bests.at, bests.count, GOOD_QUANTILE);
+	double spread =
+		(vd_quantile(bests.at, bests.count, TOP_QUANTILE) - good_gbps) / GOOD_TO_TOP_SIGMAS;
+	double floor_gbps = good_gbps - fmax(blame->min_fall * good_gbps, SPREADS_TO_SLOW * spread);
 
-	for (size_t i = 0; i < count; i++)
-		rates[i] = fabs(rates[first + i] - norm->usual_gbps);
-	qsort(rates, count, sizeof(*rates), compare_rates);
-
-	double spread = MAD_TO_SIGMA * rates[(count - 1) / 2];
-
-	norm->slow_below_gbps = norm->usual_gbps -
-				fmax(blame->min_fall * norm->usual_gbps, SPREADS_TO_SLOW * spread);
+	vd_for_each(trial, &trials) {
+		if (trial->rail == rail && trial->gbps > 0 && trial->gbps >= floor_gbps)
+			*vd_push(&fast) = trial->gbps;
+	}
+	set_norm(norm, &fast, blame->min_fall);
 }
 
 static void judge_nodes(struct vd_blame *blame)
@@ -178,8 +184,7 @@ static void judge_fabric(struct vd_blame *blame, struct trials trials)
 	if (blame->slow_good_pairs < MIN_FABRIC_PAIRS)
 		return;
 
-	qsort(shares, slow_flows, sizeof(*shares), compare_rates);
-	blame->slow_good_share = shares[slow_flows / 2];
+	blame->slow_good_share = vd_median(shares, slow_flows);
 	blame->two_groups =
 		vd_groups_find(pairs, blame->good_pairs, blame->nodes, blame->node_count);
 	blame->fabric_slow =
@@ -243,7 +248,7 @@ struct vd_blame *vd_blame_new(const struct vd_trial *items, size_t trial_count, 
 		note_rate(receiver(blame, trial), trial->gbps);
 	}
 	for (size_t rail = 0; rail < rail_count; rail++)
-		find_norm(blame, rail);
+		find_norm(blame, rail, trials);
 	vd_for_each(trial, &trials) {
 		if (!is_slow(blame, trial)) {
 			sender(blame, trial)->standing = VD_CLEARED;

@@ -64,11 +64,13 @@ static json_t *apply(json_t *model, json_t *patch)
 	json_object_foreach(patch, key, change) {
 		if (json_is_array(model)) {
 			if (!vd_parse_u64(key, &index) ||
-			    json_array_set_new(value, index, apply(json_array_get(model, index), change)))
+			    json_array_set_new(value, index,
+					       apply(json_array_get(model, index), change)))
 				return NULL;
 		} else if (json_is_null(change)) {
 			json_object_del(value, key);
-		} else if (json_object_set_new(value, key, apply(json_object_get(model, key), change))) {
+		} else if (json_object_set_new(value, key,
+					       apply(json_object_get(model, key), change))) {
 			return NULL;
 		}
 	}
@@ -130,7 +132,8 @@ json_t *vd_evidence_to_json(const struct vd_evidence *evidence)
 static json_t *unpack(json_t *machine, struct models *models, uint64_t *unpacked_bytes,
 		      struct vd_error *err)
 {
-	json_t *like = json_object_get(machine, "like"), *except = json_object_get(machine, "except");
+	json_t *like = json_object_get(machine, "like"),
+	       *except = json_object_get(machine, "except");
 	json_t *name = json_object_get(machine, "name");
 
 	if (!like) {
@@ -148,12 +151,14 @@ static json_t *unpack(json_t *machine, struct models *models, uint64_t *unpacked
 			return NULL;
 		}
 
-		json_t *whole = name && json_is_object(except) ? apply(model->machine, except) : NULL;
+		json_t *whole =
+			name && json_is_object(except) ? apply(model->machine, except) : NULL;
 
 		if (whole)
 			json_object_set(whole, "name", name);
 		else
-			vd_error_set(err, VD_ERR_INPUT, "\"except\" does not fit the machine it is like");
+			vd_error_set(err, VD_ERR_INPUT,
+				     "\"except\" does not fit the machine it is like");
 		return whole;
 	}
 	vd_error_set(err, VD_ERR_INPUT, "\"like\" names no earlier machine that is written whole");
@@ -182,13 +187,15 @@ struct vd_evidence *vd_evidence_from_json(const json_t *json, struct vd_error *e
 
 	json_object_del(rest, "machines");
 
-	vd_auto(vd_evidence) struct vd_evidence *evidence = vd_struct_parse(&vd_evidence_type, rest, err);
+	vd_auto(vd_evidence) struct vd_evidence *evidence =
+		vd_struct_parse(&vd_evidence_type, rest, err);
 
 	for (size_t i = 0; evidence && i < json_array_size(machines); i++) {
-		vd_autojson *whole = unpack(json_array_get(machines, i), &models, &unpacked_bytes, err);
+		vd_autojson *whole =
+			unpack(json_array_get(machines, i), &models, &unpacked_bytes, err);
 
-		if (!whole ||
-		    vd_struct_from_json(&vd_machine_type, vd_push(&evidence->machines), whole, err)) {
+		if (!whole || vd_struct_from_json(&vd_machine_type, vd_push(&evidence->machines),
+						  whole, err)) {
 			vd_error_prefix(err, "machines[%zu]", i);
 			return NULL;
 		}

@@ -88,7 +88,8 @@ int vd_capture(struct vd_cluster *cluster, struct vd_evidence *evidence, unsigne
 	return failed;
 }
 
-static void take_version(size_t node, const json_t *reply, const struct vd_error *failure, void *data)
+static void take_version(size_t node, const json_t *reply, const struct vd_error *failure,
+			 void *data)
 {
 	struct intake *intake = data;
 

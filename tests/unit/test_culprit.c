@@ -208,7 +208,13 @@ TEST(rings_that_slow_as_they_grow_name_the_size)
 	fleet->ring_loss = 0.5;
 	fleet->ring_flows_hit = 0.2;
 	fleet->rings_slow_from = 20;
-	assert_has(assert_found(fleet_search(fleet), VD_PATH_COLLISION)->summary, "rings of 48");
+	assert_found(fleet_search(fleet), VD_PATH_COLLISION);
+
+	size_t naming_the_size = 0;
+
+	vd_for_each(finding, &fleet->result->findings)
+		naming_the_size += vd_has(finding->summary, "rings of 48 are slow");
+	assert_int_equal(naming_the_size, 1);
 	assert_int_equal(search_of(fleet)->rings.count, 4);
 	assert_int_equal(search_of(fleet)->rings.at[3].ring_nodes, 100);
 }

@@ -9,7 +9,8 @@
 #define autoevidence vd_auto(vd_evidence) struct vd_evidence
 #define GPUS 4
 
-static struct vd_pci_function *add_function(struct vd_pci_facts *pci, int bus, int vendor, int class_id)
+static struct vd_pci_function *add_function(struct vd_pci_facts *pci, int bus, int vendor,
+					    int class_id)
 {
 	struct vd_pci_function *f = vd_push(&pci->functions);
 
@@ -67,9 +68,9 @@ static struct vd_evidence *unlike_machines(void)
 	m[7].pci->functions.at[GPUS].numa_node = vd_int(1);
 	vd_port_facts_free(vd_steal(&m[8].ports));
 	for (size_t i = 0; i < evidence->machines.count; i++)
-		*vd_push(&vd_ensure(evidence->roster)->nccl_versions) = (struct vd_nccl_install){
-			vd_copy(m[i].name), vd_copy(i == 9 ? "2.18.3" : "2.28.3")
-		};
+		*vd_push(&vd_ensure(evidence->roster)->nccl_versions) =
+			(struct vd_nccl_install){ vd_copy(m[i].name),
+						  vd_copy(i == 9 ? "2.18.3" : "2.28.3") };
 	return evidence;
 }
 
@@ -134,8 +135,9 @@ TEST(equal_facts_are_stored_once_and_all_come_back)
 
 static void check_refused(const char *second, const char *reason)
 {
-	vd_autofree char *text = vd_format(
-		"{\"machines\": [{\"name\": \"a\", \"ports\": {\"ports\": [{}]}}, %s]}", second);
+	vd_autofree char *text = vd_format("{\"machines\": [{\"name\": \"a\", \"ports\": "
+					   "{\"ports\": [{\"name\": \"x\"}]}}, %s]}",
+					   second);
 	vd_autojson *json = json_loads(text, 0, NULL);
 	struct vd_error err = { 0 };
 
@@ -159,7 +161,7 @@ TEST(the_report_of_a_large_fleet_fits_a_screen)
 	vd_autostrings struct vd_strings lines = { 0 };
 	vd_autofree char *text = NULL;
 	size_t length = 0;
-	struct vd_term term = { .out = open_memstream(&text, &length) };
+	struct vd_term term = vd_term_on(open_memstream(&text, &length));
 
 	for (size_t node = 7; node < 512; node += 20)
 		fleet_slow(fleet, node, -1, VD_BOTH_WAYS, 0.5);
