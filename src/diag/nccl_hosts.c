@@ -91,6 +91,9 @@ static struct vd_bool tree_has_near_pair(const struct vd_topo_tree *tree)
 {
 	struct vd_bool near = { 0 };
 
+	/* A saved result may hold any numbers as parents. */
+	if (vd_topo_tree_check(tree, NULL))
+		return near;
 	for (int nic = 0; nic < vd_topo_size(tree); nic++) {
 		if (vd_topo_at(tree, nic)->kind != VD_TOPO_NIC)
 			continue;

@@ -1,5 +1,6 @@
 #include "run/files_text.h"
 
+#include "base/schema_scan.h"
 #include "diag/result.h"
 #include "pci/lspci.h"
 #include "run/files_parts.h"
@@ -48,38 +49,43 @@ static bool is_result(const char *bytes)
 	return *vd_skip_space(bytes) == '{' && vd_has(bytes, "\"vmdiag\"");
 }
 
-/* All else in a result follows from its evidence, so a whole one is parsed for that alone. */
-static json_t *parse_result(const struct vd_text *text, json_error_t *why)
+/* All else in a result follows from its evidence, which stands last. NULL if it is laid out anew.
+ */
+static struct vd_evidence *scan_result(const char *bytes)
 {
-	static const char key[] = "\n \"evidence\": {";
-	const char *evidence = strstr(text->bytes, key);
-	const char *format = vd_after(text->bytes, "{\n \"format\": ");
-	json_t *parsed = NULL;
+	static const char key[] = "\n \"evidence\": ";
+	vd_autofree char *start = vd_format("{\n \"format\": %d,", VD_RESULT_FORMAT);
+	const char *json = vd_starts(bytes, start) ? vd_after(bytes, key) : NULL;
+	vd_auto(vd_evidence) struct vd_evidence *saved = vd_new(struct vd_evidence);
 
-	if (evidence && format && vd_ends(text->bytes, "\n }\n}\n")) {
-		evidence += strlen(key) - 1;
-		parsed = json_loadb(evidence, strlen(evidence) - strlen("}\n"), 0, why);
-	}
-	if (parsed)
-		return json_pack("{sIso}", "format", (json_int_t)strtol(format, NULL, 10),
-				 "evidence", parsed);
-	return json_loadb(text->bytes, text->size_bytes, JSON_DISABLE_EOF_CHECK, why);
+	if (json && vd_same(vd_struct_scan(&vd_evidence_type, saved, json), "\n}\n"))
+		return vd_steal(&saved);
+	return NULL;
+}
+
+static struct vd_evidence *parse_result(const struct vd_text *text, struct vd_error *err)
+{
+	json_error_t why;
+	vd_autojson *json = json_loadb(text->bytes, text->size_bytes, JSON_DISABLE_EOF_CHECK, &why);
+
+	if (json)
+		return vd_result_evidence(json, err);
+	vd_error_set(err, VD_ERR_INPUT, "line %u: the JSON is damaged or cut short: %s",
+		     text->lines_before + (unsigned)why.line, why.text);
+	return NULL;
 }
 
 static void read_result(struct vd_evidence *evidence, const struct vd_text *text,
 			const struct vd_origin *origin)
 {
 	struct vd_error err = { 0 };
-	json_error_t why;
-	vd_autojson *json = parse_result(text, &why);
-	vd_auto(vd_evidence) struct vd_evidence *saved =
-		json ? vd_result_evidence(json, &err) : NULL;
+	vd_auto(vd_evidence) struct vd_evidence *saved = scan_result(text->bytes);
 	struct vd_input *input = add_input(evidence, text->name, "vmdiag");
 
+	if (!saved)
+		saved = parse_result(text, &err);
 	if (!saved) {
-		input->unused = json ? vd_copy(err.message) :
-				       vd_format("line %u: the JSON is damaged or cut short: %s",
-						 text->lines_before + (unsigned)why.line, why.text);
+		input->unused = vd_copy(err.message);
 		return;
 	}
 

@@ -164,6 +164,18 @@ def test_a_saved_result_gives_the_same_verdict_alone_and_with_more(clean, tmp_pa
                           stdin=FILES[2])) == clean
 
 
+def test_a_result_reads_alike_however_it_is_laid_out(tmp_path):
+    job = Job(env={"NCCL_TOPO_FILE": '/caf\u00e9 "1"\\x'}, busbw=0.125)
+    saved = diagnose(tmp_path, job, *FILES[1:])
+    evidence = diagnose(tmp_path, saved.out).result["evidence"]
+    assert evidence["nccl_jobs"] == saved.result["evidence"]["nccl_jobs"]
+    for text in (json.dumps(saved.result, sort_keys=True), f"```json\n{saved.out}```\n",
+                 saved.out.replace('"evidence": {\n', '"evidence": {\n"later": 1,\n')):
+        assert diagnose(tmp_path, text).result["evidence"] == evidence
+    damaged = diagnose(tmp_path, saved.out.replace('"mtu_bytes": 1024', '"mtu_bytes": "x"'))
+    assert damaged.status == 2 and "mtu_bytes: expected" in damaged.err
+
+
 def test_the_report_fits_a_terminal(tmp_path):
     diagnose(tmp_path, *FILES, "\033[2J\x07hello")
     out = vmdiag("diagnose", ".", cwd=tmp_path).out
