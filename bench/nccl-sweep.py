@@ -104,7 +104,8 @@ def overhead(programs: Programs) -> bool:
 def agreement(programs: Programs) -> bool:
     peer = [peer_launch(programs, LIMITED, PEER_ITERATIONS) for _ in range(3)]
     _, result = sweep(programs, LIMITED, "--baseline-only", "--repeats", "5", "-b", SIZE)
-    return judge("bus bandwidth on a limited link", result["sweeps"][0]["rows"][0]["busbw_gbytes_s"],
+    baseline, = result["sweeps"][0]["rows"]
+    return judge("bus bandwidth on a limited link", baseline["busbw_gbytes_s"],
                  statistics.median(launch.busbw_gbytes_s for launch in peer), "GB/s", 0.95, 1.05)
 
 
@@ -126,7 +127,7 @@ def main() -> int:
     parts = {part.__name__: part for part in (defaults, overhead, agreement, verdicts)}
     if len(sys.argv) < 3 or not set(sys.argv[3:]) <= parts.keys():
         sys.exit(__doc__)
-    programs = Programs(*map(os.path.abspath, sys.argv[1:3]))
+    programs = Programs(os.path.abspath(sys.argv[1]), os.path.abspath(sys.argv[2]))
     peer_launch(programs, [], 1)  # reads the libraries from disk, so that neither side pays for it
     return 0 if all([parts[name](programs) for name in sys.argv[3:] or parts]) else 1
 

@@ -57,8 +57,8 @@ struct vd_judgements {
 	unsigned baseline_launches[2 * VD_SWEEP_MAX_REPEATS + 1]; /* by round */
 };
 
-void vd_sweep_judge(const struct vd_sweep *sweep, struct vd_judgements *judgements);
-void vd_judgements_clear(struct vd_judgements *judgements);
+void vd_sweep_judge(const struct vd_sweep *sweep, struct vd_judgements *all);
+void vd_judgements_clear(struct vd_judgements *all);
 #define vd_autojudgements __attribute__((cleanup(vd_judgements_clear)))
 
 /* Whether two settings have a variable in common. */

@@ -1,5 +1,7 @@
 """`vmdiag nccl-sweep` through real agents and workers, on the doubles of CUDA and NCCL."""
+import contextlib
 import json
+import os
 import signal
 import subprocess
 import time
@@ -139,17 +141,36 @@ def descendants(pid):
     return children + [below for child in children for below in descendants(child)]
 
 
-def test_ctrl_c_keeps_what_was_measured_and_resume_finishes(env, tmp_path):
-    counter = tmp_path / "operations"
+@contextlib.contextmanager
+def stuck_sweep(env, folder):
+    """Gives the leader once the baseline has run and the setting X=2 hangs."""
+    counter = folder / "operations"
     write(counter, 1000)
-    effects = "X=1:1.3 X=2:lose X=2:hang"
+    env = with_effects(env | {"VD_FAKE_NCCL_COUNTER": counter}, "X=1:1.3 X=2:lose X=2:hang")
     command = [VMDIAG, *map(str, (*LOCAL, *SMALL)), "--vary", "X=1,2", "--timeout", "500"]
-    with subprocess.Popen(command, cwd=tmp_path, text=True, stdout=subprocess.PIPE,
-                          stderr=subprocess.PIPE, env=environment(with_effects(
-                              env | {"VD_FAKE_NCCL_COUNTER": counter}, effects))) as leader:
-        deadline = time.monotonic() + 60
-        while counter.read_text().strip() == "1000" and time.monotonic() < deadline:
-            time.sleep(0.02)
+    with subprocess.Popen(command, cwd=folder, text=True, stdout=subprocess.PIPE,
+                          stderr=subprocess.PIPE, env=environment(env)) as leader:
+        try:
+            deadline = time.monotonic() + 60
+            while counter.read_text().strip() == "1000" and time.monotonic() < deadline:
+                time.sleep(0.02)
+            yield leader
+        finally:
+            leader.kill()
+
+
+def test_a_lost_node_ends_the_sweep_and_is_not_held_against_the_setting(env, tmp_path):
+    with stuck_sweep(env, tmp_path) as leader:
+        os.kill(descendants(leader.pid)[1], signal.SIGKILL)
+        out, _ = leader.communicate(timeout=60)
+    saved, = tmp_path.glob("nccl-sweep-*.json")
+    sweep = sweep_of(json.loads(saved.read_text()))
+    assert (leader.returncode, sweep["end"]) == (3, "node-lost") and "node-unreachable" in out
+    assert {launch["outcome"] for launch in sweep["runs"]} == {"measured"}
+
+
+def test_ctrl_c_keeps_what_was_measured_and_resume_finishes(env, tmp_path):
+    with stuck_sweep(env, tmp_path) as leader:
         processes = descendants(leader.pid)
         leader.send_signal(signal.SIGINT)
         out, err = leader.communicate(timeout=60)
@@ -160,8 +181,8 @@ def test_ctrl_c_keeps_what_was_measured_and_resume_finishes(env, tmp_path):
     assert before and len(processes) > 2
     assert not [pid for pid in processes if Path(f"/proc/{pid}/exe").exists()]
 
-    for other, complaint in ((("-N3",), "same nodes"), (("--env", "NCCL_X=1"), "NCCL_X has changed"),
-                             (("--vary", "X=3"), "from its file")):
+    for other, complaint in ((("-N3",), "same nodes"), (("--vary", "X=3"), "from its file"),
+                             (("--env", "NCCL_X=1"), "NCCL_X has changed")):
         refused = vmdiag(*LOCAL, "--resume", saved, *other, env=env)
         assert refused.status == 2 and complaint in refused.err
 
