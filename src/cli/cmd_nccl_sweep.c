@@ -139,6 +139,8 @@ static int resume(struct vd_call *call, const struct sweep_args *args, struct vd
 		return vd_context(err, "%s", args->resume);
 	/* These tell how the earlier run ended, and this one will have its own. */
 	vd_roster_free(vd_steal(&saved->roster));
+	if (call->baseline)
+		vd_evidence_free(vd_steal(&saved->baseline));
 	for (size_t i = saved->skipped.count; i-- > 0;) {
 		if (vd_same(saved->skipped.at[i].step, STEP)) {
 			vd_struct_clear(&vd_skipped_type, &saved->skipped.at[i]);
@@ -210,8 +212,11 @@ static void keep_unfinished(struct vd_call *call, const struct vd_sweep *sweep, 
 static void note_gaps(struct vd_evidence *evidence, const struct vd_sweep *sweep)
 {
 	vd_autojudgements struct vd_judgements all = { 0 };
+	size_t unlaunched = 0;
 
 	vd_sweep_judge(sweep, &all);
+	for (size_t i = 0; i < all.count; i++)
+		unlaunched += !all.at[i].launches && !sweep->settings.at[i].combined;
 	vd_for_each(skipped, &evidence->skipped)
 		skipped->asked |= vd_starts(skipped->step, "NCCL on ");
 	if (sweep->end == VD_SWEEP_INTERRUPTED || sweep->end == VD_SWEEP_NODE_LOST)
@@ -222,6 +227,10 @@ static void note_gaps(struct vd_evidence *evidence, const struct vd_sweep *sweep
 	else if (all.at->verdict != VD_ROW_BASELINE && all.at->verdict != VD_ROW_WRONG_VALUES)
 		vd_evidence_skip(evidence, STEP, true, "the baseline gave no result: %s",
 				 vd_or(all.at->reason, "the budget is too small for one launch"));
+	else if (unlaunched)
+		vd_evidence_skip(evidence, STEP, true,
+				 "the budget ran out before %zu setting%s had a launch", unlaunched,
+				 vd_plural(unlaunched));
 }
 
 /*

@@ -301,13 +301,17 @@ static void report_sizes(struct vd_term *term, const struct vd_sweep_table *tabl
 	char align[MOST_SIZE_COLUMNS + 3] = "r";
 	vd_autotable struct vd_table cells = { .align = align };
 	const struct vd_sweep_row *columns[MOST_SIZE_COLUMNS + 1];
-	size_t count = 0;
+	size_t count = 0, more = 0;
 
 	vd_for_each(row, &table->rows) {
 		bool compared = row->verdict >= VD_ROW_BASELINE && row->verdict <= VD_ROW_UNDECIDED;
 
-		if (compared && row->busbw_by_size_gbytes_s.count > 1 && count < VD_COUNT(columns))
+		if (!compared || row->busbw_by_size_gbytes_s.count < 2)
+			continue;
+		if (count < VD_COUNT(columns))
 			columns[count++] = row;
+		else
+			more++;
 	}
 	if (!count)
 		return;
@@ -327,6 +331,9 @@ static void report_sizes(struct vd_term *term, const struct vd_sweep_table *tabl
 			number_cell(&cells, vd_real(columns[i]->busbw_by_size_gbytes_s.at[size]));
 	}
 	vd_term_table(term, 2, &cells);
+	if (more)
+		vd_term_text(term, 2, VD_DIM, "--json has the other %zu setting%s.", more,
+			     vd_plural(more));
 }
 
 static void report_nothing_to_keep(struct vd_term *term, const struct vd_sweep_table *table)
