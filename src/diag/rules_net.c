@@ -53,10 +53,15 @@ static bool is_one_of_several(const struct vd_verdict *v)
 void vd_net_blame(struct vd_verdict *v, struct vd_finding *finding, const char *nic)
 {
 	const struct vd_port *port = vd_net_port(v->machine, nic);
+	struct vd_strings *subjects = &finding->subjects;
+	bool has_node = subjects->count && vd_same(subjects->at[subjects->count - 1], v->machine->name);
 
-	vd_strings_add_once(&finding->subjects, nic);
+	/* The machine stays behind its NICs. */
+	if (has_node)
+		free(subjects->at[--subjects->count]);
+	vd_strings_add_once(subjects, nic);
 	if (is_one_of_several(v) && !vd_same(v->machine->name, "machine"))
-		vd_strings_add_once(&finding->subjects, v->machine->name);
+		vd_strings_add_once(subjects, v->machine->name);
 	/* An interface's name, or "NIC 1", would put the finding on no other finding's path. */
 	if (port)
 		vd_strings_add_once(&finding->nics, port->name);

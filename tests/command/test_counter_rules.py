@@ -142,7 +142,8 @@ def test_titles_name_the_listings_of_a_loop(tmp_path):
 ])
 def test_loss_without_a_packet_total(tmp_path, before, after, wanted):
     load = LOSS | {"rx_write_requests": 2_000_000}
-    run = between(tmp_path, sysfs({"mlx5_0": LOSS, "mlx5_1": LOSS | dict.fromkeys(after, 0) | before}),
+    start = LOSS | dict.fromkeys(after, 0) | before
+    run = between(tmp_path, sysfs({"mlx5_0": LOSS, "mlx5_1": start}),
                   sysfs({"mlx5_0": load, "mlx5_1": load | after}))
     assert severities(run).get("packet-loss") == wanted
     assert not wanted or run.finding("packet-loss")["subjects"] == ["mlx5_1"]

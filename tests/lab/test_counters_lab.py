@@ -31,14 +31,24 @@ write lossy 18516
 rdma -j statistic >"$OUT/after.txt"
 ibv_devinfo -v >"$OUT/devinfo.txt"
 (ip address; ip rule) >>"$OUT/devinfo.txt"
+
+# Unlike veth, the emulated e1000 has ethtool counters that vmdiag knows. Its hub leads nowhere.
+modprobe e1000
+ip link set eth0 up
+ip address add 10.9.0.1/24 dev eth0
+ip neighbour add 10.9.0.2 lladdr 02:00:00:00:00:02 dev eth0
+rdma link add rxe90 type rxe netdev eth0
+until [ "$(</sys/class/net/eth0/operstate)" = up ]; do sleep 0.1; done
+record ethtool vmdiag counters --json -- bash -c 'printf %1000s >/dev/udp/10.9.0.2/9'
+ethtool -S eth0 >"$OUT/ethtool.txt"
 """
 
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
-    need("ib_write_bw", "ibv_devinfo", "rdma")
+    need("ib_write_bw", "ibv_devinfo", "rdma", "ethtool")
     folder = tmp_path_factory.mktemp("counters")
-    guest(SCRIPT, folder)
+    guest(SCRIPT, folder, "-netdev", "hubport,id=n,hubid=0", "-device", "e1000,netdev=n,romfile=")
     return folder
 
 
@@ -90,6 +100,16 @@ def test_sysfs_and_ibv_devinfo_give_the_same_ports_and_findings(out):
         assert run.finding("mtu-small")["subjects"] == ["rxe11"]
         assert run.finding("same-subnet")["subjects"] == ["rxe10", "rxe11"]
         assert run.finding("same-subnet")["certainty"] == "observed"
+
+
+def test_the_ethtool_interface_gives_what_ethtool_prints(out):
+    def sent(run):
+        nics = run.result["evidence"]["machines"][0]["counters"]["series"][0]["nics"]
+        return nics[-1]["counters"]["ethtool/tx_bytes"]["values"]
+
+    live = sent(recorded(out, "ethtool"))
+    printed, = sent(vmdiag("diagnose", "--json", out / "ethtool.txt"))
+    assert live[0] + 1000 < live[-1] <= printed < live[-1] + 1000
 
 
 def test_perftests_text_and_json_agree(out):

@@ -110,8 +110,7 @@ TEST(every_way_of_saving_a_counter_reads_the_same)
 		"==> /sys/class/infiniband/mlx5_1/ports/2/hw_counters/packet_seq_err <==\n42\n",
 		"link mlx5_1/2 rx_write_requests 7 packet_seq_err 42 \n",
 		"link mlx5_1/2 rx_write_requests 7 packet_seq_err\n42 out_of_sequence 1\n",
-		"[root@a ~]# rdma -j "
-		"statistic\n[{\"ifname\":\"mlx5_1\",\"port\":2,\"packet_seq_err\":42}]",
+		"[a ~]# rdma -j s\n[{\"ifname\":\"mlx5_1\",\"port\":2,\"packet_seq_err\":42}]",
 	};
 
 	for (size_t i = 0; i < VD_COUNT(texts); i++)
