@@ -54,7 +54,8 @@ void vd_net_blame(struct vd_verdict *v, struct vd_finding *finding, const char *
 {
 	const struct vd_port *port = vd_net_port(v->machine, nic);
 	struct vd_strings *subjects = &finding->subjects;
-	bool has_node = subjects->count && vd_same(subjects->at[subjects->count - 1], v->machine->name);
+	bool has_node =
+		subjects->count && vd_same(subjects->at[subjects->count - 1], v->machine->name);
 
 	/* The machine stays behind its NICs. */
 	if (has_node)

@@ -1,4 +1,5 @@
 """`vmdiag counters` on a made-up sysfs: series, Ctrl-C, commands, and many nodes."""
+import itertools
 import json
 import signal
 import subprocess
@@ -119,3 +120,31 @@ def test_wrong_usage(tmp_path, args, said):
     (tmp_path / "x").write_text("mlx5_0 port 1 ==> eth0 (Up)\n")
     run = vmdiag("counters", *args, cwd=tmp_path)
     assert run.status == 2 and said in " ".join(run.err.split())
+
+
+def test_a_hosts_series_joins_a_guests_result(tmp_path):
+    def save(name, ports, *series):
+        (tmp_path / name).write_text(json.dumps({"format": 1, "vmdiag": "0", "evidence": {
+            "machines": [{"name": name, "ports": ports, "counters": {"series": series}}]}}))
+
+    def series(step, start, nic, **counters):
+        return {"step": step, "start_unix_s": start, "times_s": list(range(len(counters["sent"]))),
+                "nics": [{"name": nic, "counters": {
+                    f"ethtool/{names[key]}": {"values": list(itertools.accumulate(values))}
+                    for key, values in counters.items()}}]}
+
+    names = {"sent": "tx_vport_rdma_unicast_bytes", "paused": "tx_prio3_pause_duration"}
+    fast, slow, idle = [24 * 10**9] * 4, [15 * 10**9] * 4, [0] * 5
+    mac = "02:00:00:00:01:07"
+    save("guest", {"ports": [{"name": "mlx5_4", "netdev": "eth4", "is_vf": True}],
+                   "netdevs": [{"name": "eth4", "mac": mac}]},
+         series("host memory", 1000, "mlx5_4", sent=[0, *fast]),
+         series("GPU memory", 1004, "mlx5_4", sent=[sum(fast), *slow]))
+    save("host", {"ports": [], "netdevs": [{"name": "ens7", "vfs": [{"index": 3, "mac": mac}]}]},
+         series("counters", 4596, "ens7", sent=idle + fast + slow + idle,
+                paused=idle + [0] * 4 + [350_000] * 4 + idle))
+    run = vmdiag("diagnose", "--verbose", "--host", "host", "--vm", "guest", cwd=tmp_path)
+    said = " ".join(run.out.split())
+    assert "guest mlx5_4 host ens7 vf 3 MAC +3600.0 s" in said
+    assert 'mlx5_4 (at host:ens7) in "GPU memory"' in said and "35% of 4 s" in said
+    assert "clear in: host memory" in said
