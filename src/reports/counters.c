@@ -195,10 +195,8 @@ static void report_priorities(struct vd_term *term, const char *name, const stru
 		if (!vd_growth_share(row, totals->tx_pause_us).known ||
 		    (!totals->tx_pause_us.value && !totals->rx_pause_us.value))
 			continue;
-		vd_term_item(term, 2, "-",
-			     "%s, priority %d: paused the network %s of the time, and "
-			     "was paused %s",
-			     name, priority->priority,
+		vd_term_item(term, 2, "-", "%s, priority %d: pauses out %s, in %s", name,
+			     priority->priority,
 			     pause_text(row, totals->tx_pause_us, totals->tx_pause_frames).text,
 			     pause_text(row, totals->rx_pause_us, totals->rx_pause_frames).text);
 	}
