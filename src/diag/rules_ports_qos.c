@@ -333,7 +333,7 @@ bool vd_check_qos_settings(const struct vd_machine *m, struct vd_verdict *v)
 		bool is_rail = !port;
 
 		vd_for_each(rail, &rails)
-			is_rail |= rail->port == port && rail->port->state != VD_STATE_DOWN;
+			is_rail |= port && rail->port == port && port->state != VD_STATE_DOWN;
 		if (netdev->qos.pfc_mask.known && is_rail)
 			judged |= judge_netdev(v, netdev, port);
 	}

@@ -109,6 +109,8 @@ static void for_a_time(const struct vd_counters_plan *plan, struct vd_counter_fa
 
 	if (plan->show_interval)
 		vd_series_start(shown, root, NULL);
+	if (!plan->seconds)
+		vd_notice(plan->progress, "Reading counters until Ctrl-C.");
 
 	double start_s = vd_now_s(), time_s = 0;
 
@@ -142,8 +144,6 @@ int vd_counters_here(const struct vd_counters_plan *plan, struct vd_evidence *ev
 		return around_command(plan, vd_ensure(machine->counters), err);
 	if (!has_nics)
 		return 0;
-	if (!plan->seconds)
-		vd_notice(plan->progress, "Reading counters until Ctrl-C.");
 	for_a_time(plan, vd_ensure(machine->counters));
 	return 0;
 }
