@@ -34,10 +34,10 @@ def test_a_measurement_stops_at_a_busy_gpu_unless_forced(tmp_path):
     launcher = write_script(tmp_path / "launch",
                             '[ "$1" = taken ] && export VD_FAKE_BUSY=0,1; exec "$2"')
     nodes = ["--hosts", "idle,taken", "--exec", f"{launcher} {{}}"]
-    run = lead("gpu", *nodes, env=env)
+    run = lead("gpu", *nodes, "--size=64K", env=env)
     assert run.status == 3 and run.out == ""
     assert "running on taken:" in run.err and "GPU 0000:28:00.0 runs" in run.err
     assert "--force" in run.err
-    forced = lead("gpu", *nodes, "--force", "--json", env=env)
+    forced = lead("gpu", *nodes, "--size=64K", "--force", "--json", env=env)
     assert all("gpu_copies" in machine for machine in forced.result["evidence"]["machines"])
     assert captured(lead("capture", *nodes, "--json", env=env)) == ["idle", "taken"]
