@@ -1,5 +1,6 @@
 #include "diag/result.h"
 
+#include "diag/fleet_pack.h"
 #include "version.h"
 
 static const struct vd_field unchecked_fields[] = {
@@ -48,7 +49,7 @@ static void repeat_at_top(json_t *top, const json_t *evidence, const char *key)
 json_t *vd_result_to_json(const struct vd_result *result)
 {
 	json_t *json = json_pack("{siss}", "format", VD_RESULT_FORMAT, "vmdiag", VD_VERSION);
-	json_t *evidence = vd_struct_to_json(&vd_evidence_type, result->evidence);
+	json_t *evidence = vd_evidence_to_json(result->evidence);
 
 	json_object_update_new(json, vd_struct_to_json(&vd_result_type, result));
 	repeat_at_top(json, evidence, "inputs");
@@ -78,6 +79,10 @@ json_t *vd_result_schema(void)
 	json_object_set_new(json_object_get(definitions, "finding"), "required",
 			    json_pack("[sssssss]", "id", "severity", "certainty", "subjects",
 				      "summary", "evidence", "fix"));
+	/* In a fleet, a machine may be saved as its differences from another. */
+	json_object_update_new(
+		json_object_get(json_object_get(definitions, "machine"), "properties"),
+		json_pack("{s{ss}s{}}", "like", "type", "string", "except"));
 	json_object_set_new(schema, "$defs", definitions);
 	return schema;
 }
@@ -99,7 +104,7 @@ struct vd_evidence *vd_result_evidence(const json_t *saved, struct vd_error *err
 		return NULL;
 	}
 
-	struct vd_evidence *evidence = vd_struct_parse(&vd_evidence_type, json, err);
+	struct vd_evidence *evidence = vd_evidence_from_json(json, err);
 
 	if (!evidence)
 		vd_error_prefix(err, "evidence");

@@ -138,10 +138,6 @@ static bool ranks_a_true_cause_first(struct vd_rng *rng, size_t fault_count)
 
 	for (size_t i = 0; i < fault_count && alarms(result); i++)
 		right |= result->findings.at->cause == faults[i];
-	if (getenv("WHY") && !(fault_count ? right : !alarms(result)))
-		print_message("%s %s -> %s\n", fault_count ? vd_cause(faults[0])->id : "",
-			      fault_count > 1 ? vd_cause(faults[1])->id : "",
-			      alarms(result) ? result->findings.at->id : "none");
 	return fault_count ? right : !alarms(result);
 }
 
