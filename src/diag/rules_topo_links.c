@@ -5,8 +5,6 @@
 #include "topo/devices.h"
 #include "topo/model.h"
 
-#define CLASS_HOST_BRIDGE 0x060000
-
 static const struct vd_topo_node *linked_node(const struct vd_topo_tree *tree, int device)
 {
 	const struct vd_topo_node *node = vd_topo_at(tree, device);
@@ -80,7 +78,9 @@ static const char *correct_link(const struct vd_topology *t, int index, struct v
 {
 	const struct vd_topo_node *real = host_link(t, index);
 	bool unread = !vd_topo_generation_read(node->link_speed);
-	bool emulated = vd_topo_is_qemu_switch(node) && vd_topo_width(node) == 1;
+	/* No GPU server has a link that can do only 2.5 GT/s x1; QEMU's ports say that they do. */
+	bool emulated = (t->is_guest || vd_topo_is_qemu_switch(node)) && vd_topo_width(node) == 1 &&
+			vd_topo_generation_meant(node->link_speed) == 1;
 	int meant = emulated ? 0 : vd_topo_generation_meant(node->link_speed);
 
 	if (real && vd_topo_generation_read(real->link_speed))
@@ -90,7 +90,7 @@ static const char *correct_link(const struct vd_topology *t, int index, struct v
 				 vd_topo_speed_text(meant ? meant : likely_generation(t->model)),
 				 emulated ? vd_int(VD_TOPO_FULL_WIDTH) : node->link_width);
 	if (emulated)
-		return "QEMU's switch reports 2.5 GT/s x1";
+		return "an emulated port reports 2.5 GT/s x1";
 	return unread ? "NCCL cannot read its speed, and takes Gen3" :
 			"it is shown slower than on the host";
 }
@@ -107,7 +107,7 @@ struct vd_topo_tree *vd_topo_with_true_links(const struct vd_topology *t,
 
 		/* NICs that are taken for the host bridge are part of a flat tree. */
 		if (!shown->link_speed || shown->kind == VD_TOPO_OTHER || shown->merged ||
-		    shown->class_code.value == CLASS_HOST_BRIDGE)
+		    shown->class_code.value == VD_TOPO_CLASS_HOST_BRIDGE)
 			continue;
 		reason = correct_link(t, i, node);
 		if (vd_topo_link_gbytes_s(node) <= vd_topo_link_gbytes_s(shown))
@@ -139,10 +139,14 @@ static void report_slow_links(const struct vd_topology *t, const struct slow_lin
 			      double better_gbytes_s, struct vd_verdict *v)
 {
 	bool falls = better_gbytes_s > t->ring_gbytes_s.value * VD_TOPO_SAME_PLAN;
+	/* In a flat tree the plan is wrong anyway, and without a host the true speeds are a guess.
+	 */
+	bool flat = t->is_guest && !vd_topo_gpus_by_nic(t->model);
+	enum vd_certainty certainty = flat && !t->host ? VD_SUSPECTED : VD_OBSERVED;
 	struct vd_finding *f = NULL;
 
 	vd_for_each(label, &slow->labels)
-		f = vd_found_as(v, falls ? VD_ERROR : VD_NOTE, VD_OBSERVED, *label, "%s",
+		f = vd_found_as(v, falls ? VD_ERROR : VD_NOTE, certainty, *label, "%s",
 				falls ? "NCCL takes PCIe links for slower than they are, and plans "
 					"too little." :
 					"NCCL takes PCIe links for slower than they are, which "
@@ -150,6 +154,7 @@ static void report_slow_links(const struct vd_topology *t, const struct slow_lin
 	if (!f)
 		return;
 	vd_topo_cite_plans(f, t, better_gbytes_s, "with the true speeds");
+	f->loss_share.known &= !flat;
 	vd_for_each(line, &slow->lines)
 		vd_cite(f, "%s: %s", t->model->file, *line);
 	if (falls && t->is_guest)
@@ -180,17 +185,23 @@ bool vd_topo_check_links(const struct vd_topology *t, struct vd_verdict *v)
 	return true;
 }
 
-/* A bridge joins two cards, and cards without one are no fault. A board links all its GPUs. */
-static bool is_on_board(const struct vd_topo_node *gpu)
-{
-	return !vd_topo_is_pcie_card(gpu) &&
-	       (gpu->nvlinks.count > 1 ||
-		(gpu->nvlinks.count && gpu->nvlinks.at[0].peer == VD_TOPO_PEER_SWITCH));
-}
-
 static bool is_switched(const struct vd_topo_node *gpu)
 {
 	return gpu->nvlinks.count && gpu->nvlinks.at[0].peer == VD_TOPO_PEER_SWITCH;
+}
+
+/*
+ * Whether its siblings should have as many links. Cards without a bridge are no fault, AMD's dies
+ * differ by design, and a matrix of part of an uneven mesh shows only the links inside the part.
+ */
+static bool sets_standard(const struct vd_topo_tree *model, const struct vd_topo_node *gpu)
+{
+	if (vd_topo_is_pcie_card(gpu) || (gpu->vendor.known && gpu->vendor.value != VD_TOPO_NVIDIA))
+		return false;
+	vd_for_each(link, &gpu->nvlinks)
+		if (model->source == VD_TOPO_FROM_MATRIX && link->count != gpu->nvlinks.at[0].count)
+			return false;
+	return is_switched(gpu) || gpu->nvlinks.count > 1;
 }
 
 static int best_sibling(const struct vd_topo_tree *model, const struct vd_topo_node *gpu)
@@ -201,7 +212,7 @@ static int best_sibling(const struct vd_topo_tree *model, const struct vd_topo_n
 		const struct vd_topo_node *other = vd_topo_at(model, i);
 
 		if (other->nvlinks_known && other->device.value == gpu->device.value &&
-		    is_on_board(other) && vd_topo_nvlink_count(other) > most) {
+		    sets_standard(model, other) && vd_topo_nvlink_count(other) > most) {
 			best = i;
 			most = vd_topo_nvlink_count(other);
 		}
@@ -299,8 +310,7 @@ bool vd_topo_check_nvlinks(const struct vd_topology *t, struct vd_verdict *v)
 					      t->model->file);
 		expected = expected_by_host(t, i);
 		sibling = best_sibling(t->model, gpu);
-		/* A part of a mesh has uneven links, and a matrix shows only those inside the part.
-		 */
+		/* A guest may hold a part of a mesh, and the host tells what that part has. */
 		if (sibling != VD_TOPO_NONE && t->is_guest &&
 		    !is_switched(vd_topo_at(t->model, sibling)) && expected >= 0)
 			sibling = VD_TOPO_NONE;

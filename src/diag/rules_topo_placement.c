@@ -126,7 +126,8 @@ static void found_mask(const struct vd_topology *t, const char *file, const stru
 
 bool vd_topo_check_affinity(const struct vd_topology *t, struct vd_verdict *v)
 {
-	const struct vd_topo_tree *file = t->sources->dump ? t->sources->dump : t->sources->file;
+	const struct vd_topo_tree *file =
+		t->sources->dump && !t->tries_file ? t->sources->dump : t->sources->file;
 	vd_autoarray struct numa_nodes shown = { 0 }, real = { 0 };
 	const char *witness;
 
@@ -232,7 +233,8 @@ static char *cell_fault(const struct vd_topology *t, const struct vd_topo_cell *
 	struct vd_cpuset vcpus = vd_cpuset_of(cell->cpus), cpus = { 0 }, nodes,
 			 gpus = nodes_of_gpus(t, cell);
 	struct vd_cpuset memory = vd_cpuset_of(vd_or(cell->host_nodes, domain->host_nodes));
-	bool whole_process = domain->host_cpus && domain->cells.count < 2;
+	/* Memory follows a cpuset; and for all that is known, a lone cell's host has one node. */
+	bool whole_process = (domain->host_cpus || !host->count) && domain->cells.count < 2;
 	int unpinned = 0;
 
 	for (int vcpu = 0; vcpu < VD_TOPO_MAX_VCPUS; vcpu++) {

@@ -31,7 +31,7 @@ static void cite_shared_link(struct vd_finding *f, const struct vd_topo_tree *mo
 	vd_topo_each(i, model, VD_TOPO_NIC) {
 		const struct vd_topo_node *nic = vd_topo_at(model, i);
 
-		if (nic->merged || nic->class_code.value == 0x060000) {
+		if (nic->merged || nic->class_code.value == VD_TOPO_CLASS_HOST_BRIDGE) {
 			vd_cite(f, "NCCL takes NICs on the root bus for the host bridge, and has "
 				   "them share one link");
 			return;
@@ -42,6 +42,8 @@ static void cite_shared_link(struct vd_finding *f, const struct vd_topo_tree *mo
 bool vd_topo_check_flat(const struct vd_topology *t, struct vd_verdict *v)
 {
 	bool compared = t->host && !t->host->blind;
+	bool nccls_own = (t->model && vd_topo_is_nccls(t->model)) ||
+			 (t->sources->seen && t->machine->topo && t->machine->topo->file_path);
 	const struct vd_topo_tree *real = NULL;
 	struct vd_finding *f;
 
@@ -56,7 +58,7 @@ bool vd_topo_check_flat(const struct vd_topology *t, struct vd_verdict *v)
 	    (real && vd_topo_has_rail(real) && !vd_topo_gpus_by_nic(real)))
 		return true;
 	f = vd_found(
-		v, share_is_known(t) ? VD_OBSERVED : VD_SUSPECTED, t->name,
+		v, share_is_known(t) && nccls_own ? VD_OBSERVED : VD_SUSPECTED, t->name,
 		"The guest shows no GPU on a switch with a NIC, so NCCL drops GPUDirect RDMA and "
 		"pairs them blindly.");
 	vd_topo_cite_host_plan(f, t);
@@ -69,6 +71,8 @@ bool vd_topo_check_flat(const struct vd_topology *t, struct vd_verdict *v)
 			vd_topo_gpus_by_nic(real), vd_topo_count(real, VD_TOPO_GPU));
 	else
 		vd_cite(f, "the host may be as flat: only its tree can tell");
+	if (!nccls_own)
+		vd_cite(f, "an NCCL_TOPO_FILE that jobs already use would not show here");
 	cite_shared_link(f, t->model);
 	vd_topo_advise_file(f, t);
 	vd_topo_advise_definition(f, t, mirror_advice);

@@ -15,6 +15,7 @@ static void settle_env(struct vd_topology *t, const struct vd_evidence *evidence
 	if (t->machine->node && (!t->domain || t->sources->seen))
 		vd_settings_update(&t->env, &t->machine->node->settings);
 	vd_settings_update(&t->env, &evidence->settings);
+	t->tries_file = t->sources->file && vd_settings_get(&evidence->settings, "NCCL_TOPO_FILE");
 }
 
 static void model_host(struct vd_topology *t)
@@ -123,7 +124,7 @@ static bool must_overlay(const struct vd_topology *t, const struct vd_topo_tree 
 			 const struct vd_topo_tree *present)
 {
 	if (t->sources->dump && t->sources->file)
-		return false;
+		return t->tries_file;
 	if (t->unlisted.count || !vd_topo_count(file, VD_TOPO_GPU))
 		return true;
 	return file == t->sources->file && present->source != VD_TOPO_FROM_DOMAIN &&

@@ -34,6 +34,7 @@ struct vd_topology {
 	struct vd_topo_prediction *prediction;
 	struct vd_settings env;
 	struct vd_topo_pairs map;
+	bool tries_file; /* --env names a file, to see what NCCL would make of it */
 	char *blind; /* why the model's distances cannot be judged */
 	/* The NCCL file against the machine's real addresses; `addresses_from` is NULL if unknown.
 	 */

@@ -198,6 +198,13 @@ static void assume_nvlinks(struct vd_topo_tree *model, struct vd_topo_node *gpu,
 
 	if (gpu->nvlinks_known || gpu->nvlinks.count || gpus < 2)
 		return;
+	if (vd_same(vd_topo_at(model, vd_topo_cpu_of(model, (int)(gpu - model->nodes.at)))->arch,
+		    "ppc64")) {
+		vd_topo_nvlink_add(gpu, VD_TOPO_PEER_CPU, NULL, count / 2);
+		note(model,
+		     "NVLinks are not given: half of them are taken to lead to the POWER CPU.");
+		return;
+	}
 	if (vd_topo_is_pcie_card(gpu)) {
 		note(model, "NVLinks are not given: add-in cards are taken to have none.");
 		return;

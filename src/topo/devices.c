@@ -147,7 +147,7 @@ bool vd_topo_is_pcie_card(const struct vd_topo_node *gpu)
 
 	if (sm && sm != 60 && sm != 70 && sm != 80 && sm != 90 && sm != 100 && sm != 103)
 		return true;
-	return is(gpu->class_code, 0x030000) ||
+	return is(gpu->class_code, VD_TOPO_CLASS_VGA) ||
 	       listed(card_ids, VD_COUNT(card_ids), VD_TOPO_NVIDIA, gpu);
 }
 

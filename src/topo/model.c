@@ -112,6 +112,19 @@ static void keep_net(struct pruning *p, int index)
 	}
 }
 
+/* Beside GPUs that have no display output, one that has is there for the console. */
+static bool is_usable_gpu(const struct vd_topo_tree *tree, const struct vd_topo_node *gpu)
+{
+	if (gpu->kind != VD_TOPO_GPU || gpu->unused)
+		return false;
+	if (vd_topo_is_nccls(tree) || gpu->class_code.value != VD_TOPO_CLASS_VGA)
+		return true;
+	vd_topo_each(i, tree, VD_TOPO_GPU)
+		if (vd_topo_at(tree, i)->class_code.value == VD_TOPO_CLASS_GPU)
+			return false;
+	return true;
+}
+
 static void keep_node(struct pruning *p, int index)
 {
 	const struct vd_topo_node *node = vd_topo_at(p->tree, index);
@@ -125,7 +138,7 @@ static void keep_node(struct pruning *p, int index)
 		net->name = vd_copy(node->busid);
 		net->mac = vd_copy(node->mac);
 		net->unnamed = true;
-	} else if (node->kind == VD_TOPO_CPU || (node->kind == VD_TOPO_GPU && !node->unused) ||
+	} else if (node->kind == VD_TOPO_CPU || is_usable_gpu(p->tree, node) ||
 		   (node->kind == VD_TOPO_OTHER &&
 		    (!node->class_code.known || vd_topo_is_nvswitch(node)))) {
 		keep(p, index);
@@ -269,6 +282,8 @@ static const char *node_guest_sign(const struct vd_topo_tree *tree, int index)
 		return "its switches have invented addresses";
 	if (node->kind == VD_TOPO_GPU && vd_starts(node->busid, "0000:00:"))
 		return "its GPUs sit on the root bus";
+	if (node->kind == VD_TOPO_NIC && node->class_code.value == VD_TOPO_CLASS_HOST_BRIDGE)
+		return "its NICs sit on the root bus";
 	if (node->kind == VD_TOPO_NIC && !node->physfn && vd_topo_is_vf(node) &&
 	    find_pf(tree, index) == VD_TOPO_NONE)
 		return "it has VFs without their PF";

@@ -1,0 +1,152 @@
+"""vmdiag topo on each kind of file, on a hypervisor, and on input that is broken or hostile."""
+import json
+
+import pytest
+
+from harness import vmdiag
+from machines import (Gpu, Nic, Node, columns, domain, each, flattened, guest_of, host, hwloc_xml,
+                      matrix, nccl_xml, qemu_command, topo)
+
+WRITERS = [nccl_xml, matrix, lambda machine: nccl_xml(machine, skeleton=True),
+           *(lambda machine, version=version: hwloc_xml(machine, version) for version in (1, 2, 3))]
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_every_format_gives_one_prediction(tmp_path, write):
+    run = topo(tmp_path, "--json", file=f"$ cat topology\n{write(host())}$ exit\n")
+    plan = run.result["prediction"]["vm"]
+    assert (run.status, plan["ring"]["total"]) == (0, 96)
+    assert [sorted(path["type"] for path in gpu["paths"].values()) for gpu in plan["gpus"]] == \
+        [["PIX", "PXN", "PXN", "PXN"]] * 8
+    assert ("assumptions" in plan) == (write is not nccl_xml)
+
+
+@pytest.mark.parametrize("write", [nccl_xml, hwloc_xml, matrix,
+                                   lambda machine: domain(guest_of(machine))])
+def test_a_file_cut_short_is_refused(tmp_path, write):
+    text = write(host())
+    run = topo(tmp_path, file=text[:len(text) * 2 // 3])
+    assert run.status == 2 and "file.txt" in run.err and "cut short" in run.err
+
+
+@pytest.mark.parametrize("text, cause", [
+    ('<graphs version="1"><graph id="0"/></graphs>', "graph file"),
+    (nccl_xml(host()).replace('sm="80"', 'sm="eighty"'), '5: sm="eighty"'),
+    (nccl_xml(host()).replace("</gpu>", "", 1), "malformed XML"),
+    (nccl_xml(host()).replace('affinity="ffff"', 'affinity="0-15"'), "hex mask"),
+    ('<system version="1"><cpu>' + '<pci busid="1:0.0">' * 99 + "</pci>" * 99 + "</cpu></system>",
+     "nest"),
+    (nccl_xml([Node(0, [Gpu(f"{i:04x}:01:00.0") for i in range(200)])]), "more than 128 GPUs"),
+    (hwloc_xml([Node(0, mask="ff")]), "--whole-io"),
+    (domain(guest_of(host())).replace("bus='0x00' slot='2'", "bus='0xc' slot='2'"), "itself")])
+def test_bad_input_is_refused_with_its_cause(tmp_path, text, cause):
+    run = topo(tmp_path, file=text)
+    assert run.status == 2 and cause in run.err
+
+
+def test_entities_are_never_expanded(tmp_path):
+    (tmp_path / "secret").write_text("hunter2")
+    text = f'<!DOCTYPE system [<!ENTITY e SYSTEM "{tmp_path}/secret"><!ENTITY i "hunter2">]>\n'
+    for entity in "ei":
+        run = topo(tmp_path, "--json", file=text + nccl_xml(host()).replace("mlx5_0", f"&{entity};"))
+        assert run.status == 2 and "hunter2" not in run.out + run.err
+
+
+def test_a_result_stands_in_for_its_files_and_holds_no_definition(tmp_path):
+    guest = guest_of(host())
+    secret = domain(guest, more="<graphics type='vnc' passwd='hunter2'/>")
+    first = topo(tmp_path, "--json", host=host(), vm=flattened(guest), map=secret)
+    again = topo(tmp_path, "--json", file=first.out)
+    assert "hunter2" not in first.out
+    assert (again.alarms, again.result["prediction"]) == (first.alarms, first.result["prediction"])
+
+
+def test_a_result_with_a_broken_tree_is_refused(tmp_path):
+    saved = topo(tmp_path, "--json", file=host()).result
+    saved["evidence"]["machines"][0]["topo"]["trees"][0]["nodes"][2]["parent"] = 99999
+    run = topo(tmp_path, file=json.dumps(saved))
+    assert run.status == 2 and "no valid parent" in run.err
+
+
+def qemu_as_ps_shows_it(guest):
+    words = ["root 4242 /usr/bin/qemu-system-x86_64 -name guest=trainer -m size=4194304k"]
+    for number, device in enumerate(each(Gpu, guest) + each(Nic, guest)):
+        port = {"driver": "pcie-root-port", "id": f"pci.{number + 1}", "bus": "pcie.0",
+                "addr": f"0x2.{number:#x}" if number < 8 else f"{number:#x}"}
+        plugged = {"driver": "vfio-pci", "host": device.real, "bus": port["id"], "addr": "0x0"}
+        words += ["-device " + json.dumps(item, separators=",:") for item in (port, plugged)]
+    return " ".join(words) + "\n"
+
+
+def turned_columns(guest):
+    return "".join(f"{row.split()[1][5:].upper()},{row.split()[0]}\n"
+                   for row in columns(guest).splitlines())
+
+
+def named_columns(guest):
+    rows = [f"{d.real} -> {getattr(d, 'name', d.busid)}" for d in each(Nic, guest) + each(Gpu, guest)]
+    return "host guest\n" + "\n".join(rows) + "\n"
+
+
+@pytest.mark.parametrize("write_map", [domain, qemu_command, qemu_as_ps_shows_it, columns,
+                                       turned_columns, named_columns])
+def test_every_map_matches_every_device(tmp_path, write_map):
+    guest = guest_of(host())
+    run = topo(tmp_path, "--json", host=host(), vm=guest, map=write_map(guest))
+    twins = run.result["topologies"][1]["match"]["twins"]
+    assert {twin["method"] for twin in twins} == {"map"}
+    assert {twin["vm"]: twin["host_busid"] for twin in twins} == \
+        {getattr(d, "name", d.busid): d.real for d in each(Gpu, guest) + each(Nic, guest)}
+
+
+def test_the_report_says_how_it_matched_and_fits_a_terminal(tmp_path):
+    run = topo(tmp_path, host=hwloc_xml(host()), vm=flattened(guest_of(host())))
+    assert "8 GPUs matched by order, which is a guess." in run.out
+    assert "4 NICs matched by identity" in run.out
+    assert "NCCL will plan 80 GB/s here and 96 on the host." in run.out
+    assert max(map(len, run.out.splitlines())) <= 80
+
+
+@pytest.fixture
+def hypervisor(tmp_path):
+    """The files of a machine that runs one untuned QEMU guest."""
+    def put(path, text):
+        (tmp_path / "root" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "root" / path).write_text(text)
+
+    put("proc/4242/comm", "qemu-system-x86\n")
+    put("proc/4242/cmdline", "\0".join(qemu_command(guest_of(host())).replace("\\", "").split()))
+    put("proc/4242/status", "RssAnon:\t4194304 kB\nCpus_allowed_list:\t0-31\n")
+    put("proc/4242/task/4243/status", "Name:\tCPU 0/KVM\nCpus_allowed_list:\t0-31\n")
+    put("sys/devices/system/cpu/online", "0-31\n")
+    return put
+
+
+def live(tmp_path, **env):
+    return vmdiag("topo", "--json", env={"VMDIAG_ROOT": tmp_path / "root"} | env)
+
+
+@pytest.mark.parametrize("huge_kib, alarms", [(0, {"vcpu-unpinned", "hugepages-off"}),
+                                              (4190000, {"vcpu-unpinned"})])
+def test_a_running_guest_is_found_and_judged(tmp_path, hypervisor, huge_kib, alarms):
+    hypervisor("proc/meminfo", f"AnonPages: 4300000 kB\nAnonHugePages: {huge_kib} kB\n")
+    run = live(tmp_path)
+    assert set(run.alarms) == alarms
+    assert {finding["certainty"] for finding in run.result["findings"]} == {"observed"}
+
+
+def test_libvirts_definition_is_preferred_to_the_command_line(tmp_path, hypervisor):
+    hypervisor("run/libvirt/qemu/trainer.xml",
+               f"<domstatus pid='4242'>{domain(guest_of(host()))}</domstatus>")
+    run = live(tmp_path)
+    assert run.alarms == []
+    assert len(run.result["evidence"]["machines"][0]["topo"]["domains"]) == 1
+
+
+def test_the_file_in_force_must_be_one_that_nccl_reads(tmp_path, hypervisor):
+    hypervisor("etc/nccl.conf", "NCCL_TOPO_FILE=/etc/topo.xml\n")
+    assert "topo-file-unread" in live(tmp_path).alarms
+    hypervisor("etc/topo.xml", nccl_xml(host(), skeleton=True))
+    assert "topo-file-unread" in live(tmp_path).result["passed"]
+    hypervisor("etc/topo.xml", '<?xml version="1.0"?>\n' + nccl_xml(host(), skeleton=True))
+    assert "<?xml" in live(tmp_path).finding("topo-file-unread")["evidence"][0]
