@@ -28,7 +28,8 @@ START_UP = [
     + " [RO]; OOB eth0:192.0.2.1<0>",
     "NCCL INFO comm 0x55f7 rank {rank} nranks 4096 cudaDev 0 busId 1b000 commId 0x1 - Init START",
     "NCCL INFO Trees " + " ".join(f"[{i}] 1/-1/-1->0->7" for i in range(16)),
-    *(f"NCCL INFO Channel {i:02}/0 : 9[1] -> 0[0] [receive] via NET/IB/{i}/GDRDMA" for i in range(8)),
+    *(f"NCCL INFO Channel {i:02}/0 : 9[1] -> 0[0] [receive] via NET/IB/{i}/GDRDMA"
+      for i in range(8)),
     *(f"NCCL INFO Channel {i:02}/0 : 0[0] -> 7[7] via P2P/CUMEM" for i in range(16)),
     "NCCL INFO New proxy recv connection 12 from local rank 2, transport 2",
     "NCCL INFO Connected to proxy localRank 1 -> connection 0x7f3e4c004f40",

@@ -131,6 +131,7 @@ bool vd_log_read_graph(struct vd_nccl_reader *reader, const struct vd_log_record
 {
 	struct vd_log_graph *draft = &record->notes->draft;
 	const char *text = vd_skip_space(record->message);
+	bool printing = draft->graph && draft->thread == record->thread;
 
 	if (vd_starts(text, "=== System ")) {
 		start_graph(reader, record);
@@ -138,13 +139,11 @@ bool vd_log_read_graph(struct vd_nccl_reader *reader, const struct vd_log_record
 		read_pattern(reader, record);
 	} else if (vd_starts(text, "0 : NET/") && record->process->rings.line) {
 		keep_rings(record);
-	} else if (!draft->graph || draft->thread != record->thread) {
-		return false;
-	} else if (vd_starts(text, "=====")) {
+	} else if (printing && vd_starts(text, "=====")) {
 		vd_log_end_graph(record->host, draft, true);
-	} else if (vd_starts(text, "+ ")) {
+	} else if (printing && vd_starts(text, "+ ")) {
 		read_link(reader, draft, record->message);
-	} else if (vd_starts(text, "CPU/")) {
+	} else if (printing && vd_starts(text, "CPU/")) {
 		draft->graph->cpus++;
 		if (strcasestr(text, "ffffffff"))
 			vd_log_cite_once(reader, &draft->graph->numa_unknown_line, text);

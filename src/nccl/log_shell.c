@@ -76,7 +76,7 @@ static bool note_memlock(struct vd_nccl_reader *reader, const char *figure, uint
 
 static bool read_limit(struct vd_nccl_reader *reader, const char *line)
 {
-	if (reader->after_ulimit && !line[strcspn(line, " \t")]) {
+	if (reader->after_ulimit && !*vd_skip_space(line + strcspn(line, " \t"))) {
 		vd_autofree char *text = vd_format("ulimit -l: %s", line);
 
 		if (!reader->line_unfinished && note_memlock(reader, line, VD_KIB, text))

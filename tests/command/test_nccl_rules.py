@@ -33,7 +33,7 @@ def completion(status, local="::ffff:172.20.9.1", remote="::ffff:172.20.9.2"):
 
 
 def ulimit(kib):
-    return f"$ ulimit -l\n{kib}\n"
+    return f"$ ulimit -l\n{kib} \n"
 
 
 def capture(node, **facts):
