@@ -131,6 +131,16 @@ static bool uses_a_default_gid(const struct vd_nccl_job *job, const struct vd_nc
 	return job->version_code < FIRST_TO_CHOOSE_A_GID;
 }
 
+/* Then the rule on ports has judged the slot itself, and there is no need to guess. */
+static bool gid_table_is_known(const struct vd_evidence *e, const struct failure *failure)
+{
+	const struct vd_nccl_nic *nic = roce_nic(failure);
+	const struct vd_port *port =
+		nic ? vd_nccl_port(vd_nccl_ports_machine(e, failure->host), nic) : NULL;
+
+	return port && port->gids_known;
+}
+
 static void check_gid(struct vd_verdict *v, const struct failure *failure)
 {
 	const struct vd_nccl_event *event = failure->event;
@@ -153,7 +163,9 @@ static void check_gid(struct vd_verdict *v, const struct failure *failure)
 			v, failure, VD_SUSPECTED,
 			"The NIC refused a connection's address. On RoCE that is most often a GID "
 			"index that is empty, or belongs to another network namespace.");
-	else if (uses_a_default_gid(failure->job, event))
+	else if (uses_a_default_gid(failure->job, event) &&
+		 !gid_table_is_known(v->evidence, failure) &&
+		 (!gid || vd_nccl_is_set(&failure->job->settings, "NCCL_IB_GID_INDEX", "2")))
 		f = report(v, failure, VD_SUSPECTED,
 			   "The first message got no answer, and NCCL uses one of the first GIDs, "
 			   "which are usually link-local or RoCE v1.");

@@ -441,9 +441,14 @@ static void read_line(struct vd_nccl_reader *reader, char *line)
 					 header.warning	   ? NULL :
 							     nameless_process(reader);
 
+	/* Only a row is left open for NCCL to write into. Other lines would move the processes. */
 	if (header.start > line && reader->job.test) {
 		*header.start = '\0';
-		vd_log_read_table(reader, skip_labels(line));
+
+		const char *before = vd_skip_space(skip_labels(line));
+
+		if (isdigit((unsigned char)*before))
+			vd_log_read_table(reader, before);
 	}
 	while (find_header(header.message, &next)) {
 		/* Finding the next owner may move the processes. */

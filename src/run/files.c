@@ -141,7 +141,8 @@ int vd_files_read_all(struct vd_evidence *evidence, const struct vd_strings *pat
 	find_machine_folders(&files, &machine_folders);
 	vd_for_each(file, &files) {
 		vd_autofree char *folder = folder_of(file->path);
-		struct vd_origin origin = { .path = vd_same(file->path, "-") ? "stdin" : file->path, .marks = marks };
+		struct vd_origin origin = { .path = vd_same(file->path, "-") ? "stdin" : file->path,
+					    .marks = marks };
 		size_t own = evidence->inputs.count;
 
 		if (vd_map_get(&machine_folders, folder, NULL))

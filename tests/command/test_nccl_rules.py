@@ -138,6 +138,9 @@ CASES = {
     "refused GID": (
         "gid-wrong", False, [Job(warnings=(REFUSED,))],
         [Job(**INFINIBAND, warnings=(REFUSED,))]),
+    "RoCE v1 GID": (
+        "gid-wrong", False, [Job(env={"NCCL_IB_GID_INDEX": 2}, warnings=completion(12))],
+        [Job(env={"NCCL_IB_GID_INDEX": 1}, warnings=completion(12))]),
     "no answer": ("node-unreachable", False, [Job(warnings=completion(12))], [Job()]),
     "across rails": (
         "cross-rail", False,

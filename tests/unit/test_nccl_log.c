@@ -123,6 +123,13 @@ TEST(a_row_is_whole_though_the_log_interrupts_it)
 	assert_int_equal(jobs.at->ranks.value, 4);
 }
 
+TEST(a_banner_that_a_record_tore_starts_no_run_under_it)
+{
+	vd_autojobs struct vd_nccl_jobs jobs = jobs_of(BANNER RANKS ROW "# nThread 1 " USING, 1);
+
+	assert_int_equal(jobs.at->hosts.at->nics.count, 2);
+}
+
 TEST(the_columns_tell_the_collective)
 {
 	static const char *const rows[][2] = {
@@ -234,6 +241,7 @@ RUN_TESTS(T(a_channel_that_was_torn_does_not_count_as_staged), T(a_torn_name_mak
 	  T(a_queue_pair_gives_the_mtu_and_the_gid),
 	  T(each_release_s_completion_error_gives_its_status),
 	  T(a_row_is_whole_though_the_log_interrupts_it), T(the_columns_tell_the_collective),
+	  T(a_banner_that_a_record_tore_starts_no_run_under_it),
 	  T(a_shell_s_settings_go_to_the_runs_that_had_them),
 	  T(one_rank_s_log_does_not_tell_how_many_nodes_ran),
 	  T(tools_own_lines_are_not_taken_for_prefixes),
