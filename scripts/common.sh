@@ -38,7 +38,7 @@ quietly() {
 	local printed status=0
 
 	printed=$("$@" 2>&1 </dev/null) || status=$?
-	[ $status = 0 ] || echo "$printed" >&2
+	[ $status = 0 ] || grep -vE '^\[[0-9]+/[0-9]+\] |warnings? generated' <<<"$printed" >&2
 	return $status
 }
 

@@ -20,6 +20,7 @@ class VmdiagCheck(rfm.RunOnlyRegressionTest):
     node_count = builtins.variable(int, value=3)
     baseline = builtins.variable(str, value="")
     keep_files = ["result.json"]
+    executable_opts: list[str]
 
     @builtins.run_before("run")
     def ask_for_nodes(self) -> None:

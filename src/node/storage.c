@@ -178,12 +178,13 @@ struct vd_scratch *vd_scratch_new(const char *parent, const struct vd_storage_lo
 
 int vd_scratch_remove(struct vd_scratch *scratch, struct vd_error *err)
 {
-	vd_autofree struct vd_scratch *owned = scratch;
 	vd_autofree char *path = scratch->path;
+	pid_t janitor = scratch->janitor;
 	int how = 0;
 
 	close(scratch->leash);
-	if (waitpid(scratch->janitor, &how, 0) < 0 || how)
+	free(scratch);
+	if (waitpid(janitor, &how, 0) < 0 || how)
 		return vd_fail(err, VD_ERR_SYSTEM, "%s could not be removed", path);
 	return 0;
 }
