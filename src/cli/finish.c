@@ -5,6 +5,7 @@
 #include "diag/rank.h"
 #include "diag/redact.h"
 #include "reports/compare.h"
+#include "reports/figures.h"
 #include "reports/verdict.h"
 #include "reports/writer.h"
 #include "version.h"
@@ -42,6 +43,12 @@ static void write_page(struct vd_term *term, const void *data)
 
 	if (verdict_first)
 		vd_report_verdict(term, page->result);
+	if (term->writer == &vd_html_writer) {
+		vd_figure_trees(term, page->result);
+		vd_figure_heat(term, page->result);
+		vd_figure_sweeps(term, page->result);
+		vd_figure_counters(term, page->result);
+	}
 	if (page->report)
 		page->report(term, page->result);
 	vd_report_comparison(term, page->result);

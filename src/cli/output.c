@@ -72,5 +72,10 @@ int vd_output_save(const struct vd_output *output, const char *path, bool verbos
 	write_as(output, vd_or(strrchr(path, '.'), ""), &term);
 	if (fclose(term.out))
 		return vd_fail(err, VD_ERR_SYSTEM, "cannot write %s: %m", path);
+	if (term.writer == &vd_markdown_writer && output->result && !verbose) {
+		vd_autofree char *fitted = vd_markdown_fit(bytes);
+
+		return vd_file_write(path, fitted, strlen(fitted), err);
+	}
 	return vd_file_write(path, bytes, size_bytes, err);
 }

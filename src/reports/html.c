@@ -2,6 +2,7 @@
 #include "reports/writer.h"
 
 #include "base/utf8.h"
+#include "reports/figure.h"
 
 enum open {
 	NOTHING,
@@ -35,10 +36,9 @@ static const char head[] =
 	"overflow-wrap:normal}.r{text-align:right}\n"
 	".bold{font-weight:600}.dim{color:var(--dim)}.good{color:var(--good)}"
 	".warn{color:var(--warn)}.bad{color:var(--bad)}\n"
-	"figure{margin:1rem 0}figcaption{color:var(--dim)}svg{max-width:100%;height:auto}\n"
 	"@media "
 	"print{body{margin:0;font-size:12px}pre{white-space:pre-wrap}h2,h3{break-after:avoid}"
-	"figure,tr{break-inside:avoid}}\n</style>\n";
+	"tr{break-inside:avoid}}\n";
 
 static const char *const classes[] = { [VD_PLAIN] = "plain", [VD_BOLD] = "bold", [VD_DIM] = "dim",
 				       [VD_GOOD] = "good",   [VD_WARN] = "warn", [VD_BAD] = "bad" };
@@ -111,7 +111,10 @@ static void write_table(struct vd_term *term, unsigned indent, const struct vd_t
 static void begin(struct vd_term *term, const char *title)
 {
 	fputs(head, term->out);
+	vd_figure_style(term->out);
+	fputs("</style>\n", term->out);
 	element(term, "title", VD_PLAIN, false, title);
+	vd_figure_patterns(term->out);
 	element(term, "h1", VD_PLAIN, false, title);
 }
 

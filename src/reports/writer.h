@@ -32,6 +32,9 @@ struct vd_writer {
 
 extern const struct vd_writer vd_plain_writer, vd_markdown_writer, vd_html_writer;
 
+/* A report in Markdown, cut where need be to fit a bug report. The caller frees it. */
+char *vd_markdown_fit(const char *text) VD_NONNULL_RESULT;
+
 /* Writes text so that it stays text in HTML, SVG or XML, in an element or an attribute. */
 void vd_markup_text(FILE *out, const char *text);
 
