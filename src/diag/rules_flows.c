@@ -219,6 +219,34 @@ static bool is_one_of_several(const struct vd_rate *rate)
 	       rate->row->run->flows.count > (rate->conditions.both_directions ? 2 : 1);
 }
 
+static bool joins_same_nics(const struct vd_conditions *a, const struct vd_conditions *b)
+{
+	return (vd_same(a->from_node, b->from_node) && vd_same(a->from_nic, b->from_nic)) ||
+	       (vd_same(a->from_node, b->to_node) && vd_same(a->from_nic, b->to_nic) &&
+		vd_same(a->to_node, b->from_node) && vd_same(a->to_nic, b->from_nic));
+}
+
+/* It takes two to share a link. A flow that was not measured alone is held to this one's figure. */
+static bool falls_in_company(const struct vd_rates *rates, const struct vd_rate *together,
+			     const struct vd_rate *alone)
+{
+	const struct vd_rate *other = together;
+
+	while (other > rates->all.at && other[-1].row->run == together->row->run)
+		other--;
+	for (; other < rates->all.at + rates->all.count && other->row->run == together->row->run;
+	     other++) {
+		if (joins_same_nics(&other->conditions, &together->conditions))
+			continue;
+
+		const struct vd_rate *own = vd_rates_alone(rates, other);
+
+		if (vd_rate_falls(other, own ? own : alone))
+			return true;
+	}
+	return false;
+}
+
 static bool check_shared_uplink(const struct vd_evidence *e, struct vd_verdict *v)
 {
 	vd_auto(vd_rates) struct vd_rates *rates = vd_rates_new(v->views->rdma);
@@ -229,15 +257,16 @@ static bool check_shared_uplink(const struct vd_evidence *e, struct vd_verdict *
 		if (!is_one_of_several(together) || !vd_rate_is_best(rates, together))
 			continue;
 		if (vd_run_is_cpu_bound(together->row->run)) {
-			vd_no_evidence(
-				v, "these software NICs are limited by the CPU, which they share");
+			vd_no_evidence(v, "these software NICs share a busy CPU; state their rate "
+					  "with --link-rate");
 			continue;
 		}
 
 		const struct vd_rate *alone = vd_rates_alone(rates, together);
 
 		judged = judged || alone || vd_flow_at_ceiling(together->row);
-		if (!alone || !vd_rate_falls(together, alone) || shares_by_design(together->row))
+		if (!alone || !vd_rate_falls(together, alone) || shares_by_design(together->row) ||
+		    !falls_in_company(rates, together, alone))
 			continue;
 
 		struct vd_finding *f = shared_uplink_finding(v, rates, together, alone);

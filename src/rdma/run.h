@@ -158,7 +158,7 @@ struct vd_rdma_run {
 	enum vd_concurrency concurrency;
 	bool ring;
 	bool software; /* Soft-RoCE or the like, whose port rate is a fiction */
-	struct vd_real cpu_busy_share; /* of the busiest node, from 0 to 1 */
+	struct vd_real cpu_busy_share; /* of the busiest node, where CPUs may set the pace */
 	VD_ARRAY(struct vd_flow) flows;
 	VD_ARRAY(struct vd_left_out) left_out;
 };

@@ -324,6 +324,19 @@ static void link_all(struct planner *p)
 			link_pair(p, pair->from, pair->to, !round->one_way && !round->ring);
 }
 
+/* Turns are numbered by rail, and some rails may have no flow. */
+static void drop_empty_turns(struct vd_round_plan *plan)
+{
+	vd_autofree unsigned *numbers = vd_alloc(plan->turns, sizeof(unsigned));
+
+	plan->turns = 0;
+	vd_for_each(flow, &plan->flows) {
+		if (!numbers[flow->turn])
+			numbers[flow->turn] = ++plan->turns;
+		flow->turn = numbers[flow->turn] - 1;
+	}
+}
+
 void vd_round_plan(struct vd_round_plan *plan, struct vd_rdma_run *run,
 		   const struct vd_rdma_session *session, const struct vd_rdma_round *round)
 {
@@ -340,4 +353,5 @@ void vd_round_plan(struct vd_round_plan *plan, struct vd_rdma_run *run,
 	run->both_directions = vd_bool(round->ring || !round->one_way);
 	run->concurrency = round->one_at_a_time ? VD_ONE_AT_A_TIME : VD_ALL_AT_ONCE;
 	link_all(&planner);
+	drop_empty_turns(plan);
 }

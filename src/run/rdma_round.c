@@ -293,7 +293,9 @@ static void gather_node(struct turn *t, size_t node)
 	if (reply->counters && reply->counters->series.count)
 		vd_struct_merge(&vd_counter_facts_type, vd_ensure(machine->counters),
 				reply->counters);
-	if (reply->cpu_busy_share.known &&
+	/* A stated rate says that a shaper, and not the CPU, sets the pace of software NICs. */
+	if (t->run->software && !t->session->evidence->link_rate_gbps.known &&
+	    reply->cpu_busy_share.known &&
 	    reply->cpu_busy_share.value >= t->run->cpu_busy_share.value)
 		t->run->cpu_busy_share = reply->cpu_busy_share;
 }

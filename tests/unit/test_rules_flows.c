@@ -185,6 +185,16 @@ TEST(two_nics_that_are_slow_only_together_share_an_uplink)
 	assert_int_equal(r->findings.count, 1);
 }
 
+TEST(one_flow_that_falls_by_itself_shares_nothing)
+{
+	EVIDENCE;
+
+	RUN(HEALTHY, .alone = true);
+	RUN(.gbps[2] = 20);
+	JUDGE(r);
+	assert_passed(r, VD_SHARED_UPLINK);
+}
+
 TEST(slow_together_with_gpu_memory_only_points_to_acs)
 {
 	EVIDENCE;
@@ -370,6 +380,7 @@ RUN_TESTS(T(nothing_is_checked_without_a_run), T(a_healthy_ladder_with_noise_pas
 	  T(a_fall_within_the_spread_of_its_intervals_is_no_slow_rail),
 	  T(small_messages_and_a_busy_cpu_are_not_held_against_a_rail),
 	  T(two_nics_that_are_slow_only_together_share_an_uplink),
+	  T(one_flow_that_falls_by_itself_shares_nothing),
 	  T(slow_together_with_gpu_memory_only_points_to_acs),
 	  T(two_ports_at_their_slots_ceiling_are_no_fault),
 	  T(two_vfs_that_fill_one_port_are_no_fault),
