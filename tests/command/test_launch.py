@@ -99,6 +99,19 @@ def test_under_mpirun_only_the_first_rank_speaks(with_srun):
     assert captured(rank(3, "--json")), "a passive look at its own node is no duplicate"
 
 
+def test_a_measurement_on_every_rank_is_told_the_node_count(with_srun):
+    step = {"SLURM_STEP_NUM_TASKS": 24, "SLURM_STEP_NUM_NODES": 3, "SLURM_PROCID": 0}
+    run = vmdiag("rdma", "--all-nics", env=with_srun | step)
+    assert run.status == 2 and run.err.endswith("vmdiag rdma -N3 --all-nics\n")
+
+
+@pytest.mark.parametrize("command", ["check", "rdma", "nccl-sweep", "gpu", "transports", "counters",
+                                     "health", "storage ."])
+def test_every_command_for_many_nodes_takes_the_launchers(with_srun, command):
+    run = vmdiag(*command.split(), "-N3", "--dry-run", env=with_srun)
+    assert run.status == 0 and "salloc --nodes=3" in run.out
+
+
 def test_a_batch_script_is_not_one_of_many_ranks(with_srun):
     batch = {"SLURM_JOB_ID": 7, "SLURM_NTASKS": 16, "SLURM_PROCID": 0}
     assert launch("-N2", env=with_srun | batch)[0][0] == "srun"

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, VMDIAG, Run, environment, need
+import fake_nics
+from harness import DOUBLES, ROOT, VMDIAG, Run, environment, need
 from nodes import Gate, Leader, captured, faults, lead, running, until, variable, write_script
 
 NODES = ["n1", "n2", "n3"]
@@ -137,11 +138,28 @@ def test_started_by_srun_it_prints_the_right_command_once(site):
     assert run.err.count("Run it once, without srun") == 1 and "capture -N3" in run.err
 
 
+def test_an_nccl_sweep_under_slurm(site):
+    run = site.run(VMDIAG, "nccl-sweep", "-N3", "--json", "-b", "64K", "--iters", 2, "--vary",
+                   "X=1", env={"VMDIAG_LIBRARY_PATH": DOUBLES, "VD_FAKE_PCIE": 50,
+                               "VD_FAKE_NCCL_EFFECTS": "X=1:1.3"})
+    assert run.result["evidence"]["sweeps"][0]["nodes"] == NODES
+    assert [row["verdict"] for row in run.result["sweeps"][0]["rows"]] == ["baseline", "better"]
+
+
 def test_ssh_with_a_banner_and_a_host_that_is_down(site):
     run = lead("capture", "--json", *site.by_ssh("n[1-3],closed"), prefix=site.prefix)
     assert faults(run) == dict.fromkeys(NODES) | {"closed": "not-started"}
     assert captured(run) == NODES
     assert "Connection refused" in run.finding("node-unreachable")["evidence"][0]
+
+
+@pytest.mark.parametrize("launcher", ["slurm", "ssh"])
+def test_counters_around_a_command_on_every_node(site, tmp_path, launcher):
+    nodes = ["-N3"] if launcher == "slurm" else site.by_ssh("n[1-3]")
+    fake_nics.machine(tmp_path)
+    run = lead("counters", *nodes, "--json", "--", "sh", "-c", f"echo ran >>{tmp_path}/ran",
+               prefix=site.prefix, env={"VMDIAG_ROOT": tmp_path})
+    assert captured(run) == NODES and (tmp_path / "ran").read_text() == "ran\n" * 3
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

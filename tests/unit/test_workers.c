@@ -3,11 +3,13 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/stats.h"
 #include "cluster/agent.h"
-#include "cluster/cluster.h"
+#include "cluster/leader.h"
 #include "cluster/worker.h"
 
 #include <signal.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define AMPLE_MS 60000
@@ -248,6 +250,57 @@ TEST(a_survey_hears_each_node_once)
 		assert_int_equal(heard[node], node != 3);
 }
 
+static json_t *wild_message(struct vd_rng *rng)
+{
+	static const char *const ops[] = { "reply", "reply", "gone", "pong", "hello", "" };
+	static const char *const keys[] = { "reply",  "kind",	   "error", "dead",
+					    "output", "stuck_pid", "worker" };
+	vd_autojson *values = json_loads(
+		"[1, 2, -1, 9223372036854775807, 0.5, true, null, \"%s\", [], {}]", 0, NULL);
+	json_t *message = json_pack("{sssi}", "op", ops[vd_rng_below(rng, VD_COUNT(ops))], "worker",
+				    1 + (int)vd_rng_below(rng, 3));
+
+	for (size_t i = vd_rng_below(rng, 4); i > 0; i--)
+		json_object_set(message, keys[vd_rng_below(rng, VD_COUNT(keys))],
+				json_array_get(values, vd_rng_below(rng, json_array_size(values))));
+	return message;
+}
+
+/* Has the leader hear well-formed lines with senseless content, as if the node had sent them. */
+static void babble(struct vd_node *node, struct vd_rng *rng)
+{
+	struct vd_wire_sender sender = { VD_WIRE_UP, node->sender.node,
+					 node->receiver.next_number };
+	vd_autoclose int fd = memfd_create("lines", 0);
+
+	for (int count = 0; count < 1000 && node->state == VD_NODE_READY; count++) {
+		struct vd_outbox outbox = { 0 };
+		char line[VD_WIRE_LINE_BYTES];
+		off_t start = lseek(fd, 0, SEEK_END);
+
+		vd_wire_send(&sender, wild_message(rng), &outbox);
+		vd_outbox_flush(&outbox, fd);
+		vd_node_hear(node, line, (size_t)pread(fd, line, sizeof(line), start) - 1);
+	}
+}
+
+TEST(senseless_messages_cost_only_their_node)
+{
+	vd_auto(vd_cluster) struct vd_cluster *cluster = start(16, 0);
+	struct vd_rng rng = { 3 };
+
+	for (size_t node = 1; node < vd_cluster_size(cluster); node++) {
+		vd_worker_send(vd_worker_new(cluster, node, NULL), "hang", NULL, 0);
+		vd_worker_send(vd_worker_new(cluster, node, NULL), "hang", NULL, 0);
+		vd_worker_free(vd_worker_new(cluster, node, NULL));
+		babble(&cluster->nodes[node], &rng);
+		assert_int_equal(cluster->nodes[node].record.fault, VD_AGENT_GARBLED);
+	}
+	assert_int_equal(vd_cluster_wait(cluster, NULL), 0);
+	assert_int_equal(vd_cluster_settle(cluster, NULL), 0);
+	assert_int_equal(ask_number(vd_worker_new(cluster, 0, NULL), "calls"), 1);
+}
+
 /* The flag cannot be cleared, so this comes last. */
 TEST(ctrl_c_fails_the_waits_until_the_leader_finishes_up)
 {
@@ -283,6 +336,7 @@ int main(int argc, char **argv)
 		T(a_dead_agent_takes_only_its_own_node),
 		T(a_frozen_agent_takes_only_its_own_node),
 		T(a_survey_hears_each_node_once),
+		T(senseless_messages_cost_only_their_node),
 		T(ctrl_c_fails_the_waits_until_the_leader_finishes_up),
 	};
 
