@@ -94,9 +94,9 @@ static const char *why_no_rate(const struct vd_nccl_run *run)
 	if (!rings_can_run(run->collective))
 		return "only all-reduce, all-gather and reduce-scatter load every NIC evenly";
 	if (may_be_a_tree_on_two_nodes(run))
-		return "on two nodes only Ring shows the network's rate";
+		return "on two nodes a tree reports up to twice what crosses it";
 	if (run->algorithm && !vd_same(run->algorithm, "Ring") && run->ranks.value > 2)
-		return "only Ring shows the network's rate";
+		return "only Ring sends just its bus bandwidth through the NICs";
 	if (test->largest.size_bytes < TELLING_SIZE_BYTES)
 		return "messages under 1 GiB do not fill the network";
 	return NULL;

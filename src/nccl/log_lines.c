@@ -12,6 +12,8 @@
 #define MAX_JOBS 4096
 /* NCCL cuts its own lines at 2 KiB. Whatever is far longer is someone else's output. */
 #define MAX_MESSAGE_BYTES 4096
+/* Room for a command that lists thousands of hosts. */
+#define MAX_COMMAND_BYTES 65536
 #define CITED_BYTES 220
 #define MAX_NAME_BYTES 80
 /* A host's name that was torn is seen no more often than this. */
@@ -377,7 +379,7 @@ static const char *skip_labels(const char *line)
 
 static void read_other_line(struct vd_nccl_reader *reader, const char *line)
 {
-	if (strnlen(line, MAX_MESSAGE_BYTES) == MAX_MESSAGE_BYTES && !strstr(line, "NCCL_"))
+	if (strnlen(line, MAX_COMMAND_BYTES) == MAX_COMMAND_BYTES)
 		return;
 
 	const char *text = skip_labels(line);

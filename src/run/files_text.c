@@ -220,6 +220,8 @@ static char *why_unknown(const struct vd_text *text)
 		if (strstr(start, signs[i].sign))
 			return vd_copy(signs[i].reason);
 	}
+	if (*start == '{' && (start[1] == '"' || isspace((unsigned char)start[1])))
+		return vd_copy("JSON, but not from vmdiag or a tool that it reads");
 	if (length > SHOWN_BYTES)
 		return vd_copy("not the output of a tool that vmdiag reads");
 	return vd_format("not the output of a tool that vmdiag reads; it starts \"%.*s\"",
