@@ -1,6 +1,7 @@
 #include "reports/budget.h"
 
 #include "base/units.h"
+#include "reports/figures.h"
 
 /* A fall under this share of the top would print as noise, such as 0.000003. */
 #define SMALLEST_SHOWN_SHARE 0.001
@@ -31,6 +32,7 @@ void vd_report_budget(struct vd_term *term, const struct vd_result *result)
 	double top_gbytes_s = budget->measured_gbytes_s.value + budget->lost_gbytes_s;
 
 	vd_term_heading(term, "Loss budget, in GB/s per node and direction");
+	vd_figure_budget(term, budget);
 	vd_table_header(&table, "Step", "GB/s", "Lost", "To");
 	if (budget->ceiling_gbytes_s.known && budget->steps.at->fall_gbytes_s > 0) {
 		vd_table_cell(&table, VD_PLAIN, "Hardware at its best");

@@ -25,8 +25,8 @@ static const struct shade {
 	const char *box, *ink, *sign, *meaning;
 } shades[] = {
 	{ 1 - VD_FLOW_FALL_SHARE, "heat0", "middle", "", "90% or more" },
-	{ 0.75, "heat1", "middle bold on1", "-", "75 to 90%" },
-	{ 0.5, "heat2", "middle bold on2", "+", "50 to 75%" },
+	{ 0.75, "heat1", "middle bold on1", "▽", "75 to 90%" },
+	{ 0.5, "heat2", "middle bold on2", "▼", "50 to 75%" },
 	{ -INFINITY, "heat3", "middle bold on3", "×", "under 50%" },
 	{ -INFINITY, "unmeasured", "middle dim", "?", "not measured" },
 };
@@ -177,7 +177,7 @@ static void draw_fleet(FILE *out, const struct vd_rate_grid *grid, struct rankin
 		slow += row->share < shades->from_share;
 	rows->count = VD_MIN(slow, MOST_SLOW_NODES);
 
-	vd_autofree char *title = vd_format("Worst %zu of %zu", rows->count, grid->nodes.count);
+	vd_autofree char *title = vd_format("Worst %zu, in Gb/s", rows->count);
 
 	if (slow)
 		draw_in_full(out, grid, rows, title);

@@ -71,13 +71,12 @@ static size_t add_function(struct walk *walk, const struct vd_pci_node *node, si
 			    text ? text : vd_format("switch %s", vd_topo_short(node->f->busid)));
 	struct vd_hop *hop = &walk->hops->at[at];
 
-	hop->endpoint = text != NULL;
 	if (node->parent && vd_pci_faces_down(node->parent))
 		hop->port = node->parent->f->busid;
 	if (link.gts > 0 && link.width > 0)
 		hop->note = vd_format("%g GT/s x%d", link.gts, link.width);
 	vd_for_each(other, &walk->survey->tree->nodes) {
-		if (other == node || (hop->endpoint && other->card == node->card))
+		if (other == node || (text && other->card == node->card))
 			add_function_names(&hop->names, other->f);
 	}
 	return at;
@@ -96,7 +95,6 @@ static void add_subtree(struct walk *walk, const struct vd_pci_node *node, size_
 	}
 }
 
-/* Tops are in the order of their addresses, which keeps those of a NUMA node together. */
 void vd_hops_of_survey(struct vd_hops *hops, const struct vd_pci_survey *survey)
 {
 	vd_autofree bool *wanted = vd_alloc(survey->tree->nodes.count, sizeof(*wanted));
@@ -145,7 +143,6 @@ static void describe(struct vd_hop *hop, const struct vd_topology *t, int index)
 
 	vd_strings_add_once(&hop->names, node->busid);
 	vd_strings_add_once(&hop->names, node->name);
-	hop->endpoint |= vd_topo_is_device(t->model, index);
 	if (twin) {
 		free(hop->note);
 		hop->note = vd_format("%s host's %s",

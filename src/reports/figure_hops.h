@@ -12,7 +12,6 @@ struct vd_hop {
 	char *text;
 	char *note; /* its link, or its twin on the host */
 	struct vd_strings names; /* by which a finding may call the device */
-	bool endpoint;
 };
 
 /* Depth first. It borrows from the result. */

@@ -218,6 +218,28 @@ static void draw_title(FILE *out, struct side *side)
 	vd_svg_line(out, "grid", side->left, VD_FIGURE_ROW + 1, side->right, VD_FIGURE_ROW + 1);
 }
 
+static void close_with_key(struct vd_term *term, const struct side *sides, size_t count)
+{
+	uint64_t marked = sides[0].marked | sides[count - 1].marked;
+	bool ports = false;
+
+	for (size_t i = 0; i < count; i++) {
+		vd_for_each(hop, &sides[i].hops)
+			ports |= hop->port != NULL;
+	}
+	vd_figure_close(term->out, "GPUs, RDMA NICs and the switches above them.%s%s",
+			ports ? " The box before a device is the PCIe port that it hangs from." :
+				"",
+			marked ? " A thick frame and a number mark what a finding names:" : "");
+	for (; marked; marked &= marked - 1) {
+		int rank = __builtin_ctzll(marked);
+		const struct vd_finding *finding = &sides->result->findings.at[rank];
+
+		vd_term_text(term, 0, VD_PLAIN, "%d. %s: %s", rank + 1, finding->id,
+			     vd_cause(finding->cause)->title);
+	}
+}
+
 static void draw_sides(struct vd_term *term, struct side *sides, size_t count)
 {
 	size_t rows = VD_MAX(sides[0].hops.count, sides[count - 1].hops.count);
@@ -236,21 +258,7 @@ static void draw_sides(struct vd_term *term, struct side *sides, size_t count)
 			draw_rows(out, &sides[i], first, end);
 		vd_svg_close(out);
 	}
-
-	uint64_t marked = sides[0].marked | sides[count - 1].marked;
-
-	vd_figure_close(
-		out, "Shaded boxes are devices, and plain ones the PCIe ports above them. %s",
-		marked ? "A thick frame marks what a finding names, with that finding's number:" :
-			 "No error or warning names any of them.");
-	for (; marked; marked &= marked - 1) {
-		const struct vd_finding *finding =
-			&sides->result->findings.at[__builtin_ctzll(marked)];
-		vd_autofree char *number = vd_format("%d.", __builtin_ctzll(marked) + 1);
-
-		vd_term_item(term, 0, number, "%s: %s", finding->id,
-			     vd_cause(finding->cause)->title);
-	}
+	close_with_key(term, sides, count);
 }
 
 /* Returns whether there was anything to draw. */

@@ -34,6 +34,8 @@ static const char head[] =
 	"table{border-collapse:collapse;margin:.6rem 0;font-variant-numeric:tabular-nums}"
 	"td,th{padding:.15rem .6rem;border-bottom:1px solid var(--rule);text-align:left;"
 	"overflow-wrap:normal}.r{text-align:right}\n"
+	"@media screen{.wide{overflow-x:auto}}\n"
+	"h2:first-of-type{margin-top:.5rem}h2:first-of-type+p{font-size:1.15em}\n"
 	".bold{font-weight:600}.dim{color:var(--dim)}.good{color:var(--good)}"
 	".warn{color:var(--warn)}.bad{color:var(--bad)}\n"
 	"@media "
@@ -98,14 +100,14 @@ static void write_table(struct vd_term *term, unsigned indent, const struct vd_t
 
 	(void)indent;
 	enter(term, NOTHING);
-	fputs("<table>", term->out);
+	fputs("<div class=\"wide\"><table>", term->out);
 	for (size_t i = 0; i < table->cells.count; i++) {
 		if (i % columns == 0)
 			fputs("<tr>", term->out);
 		element(term, table->titled && i < columns ? "th" : "td", table->cells.at[i].style,
 			table->align[i % columns] == 'r', table->cells.at[i].text);
 	}
-	fputs("</table>\n", term->out);
+	fputs("</table></div>\n", term->out);
 }
 
 static void begin(struct vd_term *term, const char *title)

@@ -63,3 +63,16 @@ def series(step, nic, **growth):
                 for name, steps in growth.items()}
     return {"step": step, "times_s": list(range(seconds + 1)),
             "nics": [{"name": nic, "counters": counters}]}
+
+
+def sweep(gains, rounds=15):
+    """`gains` maps each NAME=VALUE to its bandwidth over the baseline's."""
+    noise = random.Random(2)
+    settings = [{"values": []}] + [
+        {"values": [dict(zip(("name", "value"), pair.split("=", 1)))]} for pair in gains]
+    runs = [{"setting": number, "round": turn, "outcome": "measured", "iterations": [20],
+             "time_us": [20000 / gain * noise.uniform(0.97, 1.03)]}
+            for turn in range(1, rounds + 1)
+            for number, gain in [(0, 1), *enumerate([1, *gains.values()])]]
+    return {"collective": "all-reduce", "sizes_bytes": [1 << 30], "repeats": rounds, "ranks": 16,
+            "nodes": ["node1", "node2"], "settings": settings, "runs": runs, "end": "finished"}
