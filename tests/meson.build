@@ -20,3 +20,16 @@ if get_option('unit_tests')
       protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 120)
   endforeach
 endif
+if get_option('unit_tests') or get_option('fuzz')
+  fuzz_targets = static_library('fuzz_targets', 'fuzz/libfuzzer.c', 'fuzz/messages.c',
+    'fuzz/mutate.c', 'fuzz/mutate_json.c', 'fuzz/targets.c', 'fuzz/verdict.c', dependencies: core)
+endif
+if get_option('unit_tests')
+  last_input = '-DLAST_INPUT="@0@"'.format(meson.current_build_dir() / 'last-fuzz-input')
+  test('test_fuzz', executable('test_fuzz', 'fuzz/seeded.c', c_args: paths + last_input,
+      link_with: fuzz_targets, dependencies: [core, cmocka]),
+    protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 600)
+endif
+if get_option('fuzz')
+  executable('fuzzer', link_whole: fuzz_targets, link_args: '-fsanitize=fuzzer', dependencies: core)
+endif

@@ -1,0 +1,27 @@
+/* What libFuzzer and the seeded run share: the targets, and the mutations that know the formats. */
+#ifndef VD_TESTS_FUZZ_H
+#define VD_TESTS_FUZZ_H
+
+#include "base/stats.h"
+#include "diag/evidence.h"
+
+/* Each kind in run/kinds.h is a target under its own name. Seeds are in seeds/TARGET. */
+void fuzz_target_names(struct vd_strings *names);
+/* A fault ends the process. Returns whether the target took the input, rather than refused it. */
+bool fuzz_run(const char *target, const char *bytes, size_t size_bytes);
+
+/* Runs every rule, writes every report in `format`, and reads the saved result back. */
+void fuzz_verdict(const struct vd_evidence *evidence, size_t format);
+bool fuzz_messages(const char *bytes, size_t size_bytes);
+
+/* Changes a few lines or numbers, or in a saved result a few facts. */
+void fuzz_mutate(struct vd_buffer *input, struct vd_rng *rng);
+void fuzz_mutate_json(const struct vd_type *type, json_t *json, struct vd_rng *rng);
+#define fuzz_pick(rng, array) ((array)[vd_rng_below(rng, VD_COUNT(array))])
+
+/* A file in memory that holds the bytes, open at its start. */
+int fuzz_file(const char *bytes, size_t size_bytes);
+/* Ends the process, as a sanitizer would. */
+void fuzz_fail(const char *promise, const char *detail) __attribute__((noreturn));
+
+#endif

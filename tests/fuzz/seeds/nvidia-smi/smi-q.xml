@@ -1,0 +1,1 @@
+../../../fixtures/gpu/smi-q.xml

@@ -1,0 +1,64 @@
+/* What follows every reader: the rules, the reports and the saved result. */
+#include "fuzz.h"
+
+#include "reports/compare.h"
+#include "reports/counters.h"
+#include "reports/fleet.h"
+#include "reports/gpu.h"
+#include "reports/health.h"
+#include "reports/inputs.h"
+#include "reports/junit.h"
+#include "reports/nccl.h"
+#include "reports/paths.h"
+#include "reports/pci.h"
+#include "reports/rdma.h"
+#include "reports/sweep.h"
+#include "reports/topo.h"
+#include "reports/verdict.h"
+#include "reports/writer.h"
+
+static void (*const reports[])(struct vd_term *, const struct vd_result *) = {
+	vd_report_verdict, vd_report_inputs,	     vd_report_nccl,	 vd_report_fleet,
+	vd_report_ports,   vd_report_rdma,	     vd_report_counters, vd_report_sweep,
+	vd_report_storage, vd_report_transports,     vd_report_binding,	 vd_report_comparison,
+	vd_report_topo,	   vd_report_counters_moved, vd_report_pci,	 vd_report_gpu,
+	vd_report_health,
+};
+
+static const struct vd_writer *const writers[] = { &vd_plain_writer, &vd_markdown_writer,
+						   &vd_html_writer };
+
+static void write_reports(const struct vd_result *result, size_t format)
+{
+	vd_autofree char *text = NULL;
+	size_t size_bytes = 0;
+	struct vd_term term = { .out = open_memstream(&text, &size_bytes),
+				.writer = writers[format % VD_COUNT(writers)],
+				.verbose = format % 2 };
+
+	if (term.writer->begin)
+		term.writer->begin(&term, "title");
+	for (size_t i = 0; i < VD_COUNT(reports); i++)
+		reports[i](&term, result);
+	if (term.writer->end)
+		term.writer->end(&term);
+	vd_report_junit(term.out, result);
+	fclose(term.out);
+	if (strpbrk(text, "\033\a\b"))
+		fuzz_fail("no control character reaches a report", strpbrk(text, "\033\a\b"));
+}
+
+void fuzz_verdict(const struct vd_evidence *evidence, size_t format)
+{
+	vd_auto(vd_result) struct vd_result *result = vd_diagnose(evidence, VD_RULES_ALL);
+	struct vd_error err = { 0 };
+
+	result->command = vd_copy("diagnose");
+	write_reports(result, format);
+
+	vd_autojson *saved = vd_result_to_json(result);
+	vd_auto(vd_evidence) struct vd_evidence *again = vd_result_evidence(saved, &err);
+
+	if (!again)
+		fuzz_fail("a saved result opens", err.message);
+}
