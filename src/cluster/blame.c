@@ -230,11 +230,11 @@ static void convict_ends(struct vd_blame *blame, struct trials trials)
 	}
 }
 
-struct vd_blame *vd_blame_new(const struct vd_trial *items, size_t trial_count, size_t node_count,
-			      size_t rail_count, double min_fall)
+struct vd_blame *vd_blame_new(const struct vd_trial *measured, size_t trial_count,
+			      size_t node_count, size_t rail_count, double min_fall)
 {
 	struct vd_blame *blame = vd_alloc(1, sizeof(*blame));
-	struct trials trials = { items, trial_count };
+	struct trials trials = { measured, trial_count };
 
 	blame->node_count = node_count;
 	blame->rail_count = rail_count;

@@ -72,9 +72,9 @@ struct vd_blame {
 	bool two_groups; /* and they are the pairs that join two groups of nodes */
 };
 
-/* Every index in `trials` must be below its count. A fall of `min_fall` or less is none. */
-struct vd_blame *vd_blame_new(const struct vd_trial *trials, size_t trial_count, size_t node_count,
-			      size_t rail_count, double min_fall);
+/* Every index in `measured` must be below its count. A fall of `min_fall` or less is none. */
+struct vd_blame *vd_blame_new(const struct vd_trial *measured, size_t trial_count,
+			      size_t node_count, size_t rail_count, double min_fall);
 void vd_blame_free(struct vd_blame *blame);
 
 struct vd_end *vd_blame_end(const struct vd_blame *blame, size_t node, size_t rail,

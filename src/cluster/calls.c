@@ -134,16 +134,16 @@ void vd_workers_clear(struct vd_node *node)
 	free(node->workers.at);
 }
 
-struct vd_worker *vd_worker_new(struct vd_cluster *cluster, size_t index,
+struct vd_worker *vd_worker_new(struct vd_cluster *cluster, size_t node,
 				const struct vd_settings *env)
 {
-	struct vd_node *node = &cluster->nodes[index];
+	struct vd_node *home = &cluster->nodes[node];
 	struct vd_worker *worker = vd_new(struct vd_worker);
 
-	worker->node = node;
-	worker->id = ++node->workers_started;
-	*vd_push(&node->workers) = worker;
-	if (node->state == VD_NODE_LOST) {
+	worker->node = home;
+	worker->id = ++home->workers_started;
+	*vd_push(&home->workers) = worker;
+	if (home->state == VD_NODE_LOST) {
 		mark_lost(worker);
 		return worker;
 	}
@@ -154,7 +154,7 @@ struct vd_worker *vd_worker_new(struct vd_cluster *cluster, size_t index,
 		json_object_set_new(settings, env->at[i].name,
 				    env->at[i].value ? vd_json_string(env->at[i].value) :
 						       json_null());
-	vd_node_send(node, json_pack("{sssIso}", "op", "start", "worker", (json_int_t)worker->id,
+	vd_node_send(home, json_pack("{sssIso}", "op", "start", "worker", (json_int_t)worker->id,
 				     "env", settings));
 	return worker;
 }

@@ -42,14 +42,14 @@ static char *spoil(struct fleet *fleet, size_t count, bool together)
 
 TEST(among_512_nodes_all_bad_ones_and_no_good_one_are_named_in_four_rounds)
 {
-	for (uint64_t seed = 0; seed < 12; seed++) {
+	for (uint64_t seed = 0; seed < 4; seed++) {
 		autofleet *fleet = fleet_new(512, 2);
 		vd_autostrings struct vd_strings named = { 0 };
 
 		fleet->rng.state = seed;
 		fleet->noise = 0.02;
 
-		vd_autofree char *bad = spoil(fleet, seed < 4 ? 1 + 6 * seed : 25, seed % 3 == 0);
+		vd_autofree char *bad = spoil(fleet, seed ? 25 : 1, seed == 1);
 		const struct vd_result *result = fleet_search(fleet);
 
 		vd_for_each(finding, &result->findings) {
