@@ -68,7 +68,7 @@ def report_accuracy(out: Path) -> bool:
 
 
 def speed_script(sizes: list[int], rounds: int) -> str:
-    lines = []
+    lines: list[str] = []
     for size in sizes:
         depth = 128 if size < 65536 else 8
         for turn in range(rounds):

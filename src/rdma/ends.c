@@ -45,6 +45,7 @@ static const struct vd_field ends_fields[] = {
 	VD_LIST(struct vd_ends, plans, vd_end_plan_type),
 	VD_LIST(struct vd_ends, addresses, vd_end_address_type),
 	VD_LIST(struct vd_ends, outcomes, vd_end_outcome_type),
+	VD_FIELD(struct vd_ends, abandoned),
 	VD_FIELD(struct vd_ends, step),
 	VD_FIELD(struct vd_ends, overrun_s),
 	VD_FIELD(struct vd_ends, cpu_busy_share),

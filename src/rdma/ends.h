@@ -62,6 +62,7 @@ struct vd_ends {
 	VD_ARRAY(struct vd_end_plan) plans;
 	VD_ARRAY(struct vd_end_address) addresses;
 	VD_ARRAY(struct vd_end_outcome) outcomes;
+	struct vd_ints abandoned; /* the places of the ends whose flows have failed */
 	char *step;
 	double overrun_s;
 	struct vd_real cpu_busy_share;

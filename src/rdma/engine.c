@@ -183,6 +183,13 @@ void vd_engine_probe(struct vd_engine *engine)
 	vd_probe_all(engine->ends, engine->count);
 }
 
+void vd_engine_abandon(struct vd_engine *engine, const struct vd_ints *places)
+{
+	vd_for_each(place, places)
+		if (*place >= 0 && (size_t)*place < engine->count)
+			engine->ends[*place].ready = false;
+}
+
 static void *drive_nic(void *data)
 {
 	struct nic *nic = data;

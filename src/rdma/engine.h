@@ -24,6 +24,8 @@ struct vd_engine *vd_engine_new(const struct vd_engine_tools *tools, const struc
 /* Takes the peers' addresses, in the order of the plans. */
 int vd_engine_connect(struct vd_engine *engine, const struct vd_ends *peers, struct vd_error *err);
 void vd_engine_probe(struct vd_engine *engine);
+/* Keeps the ends at these places from sending, because their peers have met a fault. */
+void vd_engine_abandon(struct vd_engine *engine, const struct vd_ints *places);
 /*
  * Warms up, measures the window, and keeps up the load for `overrun_s` more, for the sake of nodes
  * that started later. Returns when this node's sending has ended; it still receives.

@@ -16,11 +16,10 @@ static void post_probe(struct vd_endpoint *end, unsigned size_bytes)
 	struct ibv_sge piece = { .addr = (uintptr_t)end->device->probe_buffer,
 				 .length = size_bytes,
 				 .lkey = end->device->probe_mr->lkey };
-	/* The packets must travel the way that the data will. */
 	struct ibv_send_wr work = {
 		.sg_list = &piece,
 		.num_sge = 1,
-		.opcode = end->plan->source ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+		.opcode = IBV_WR_RDMA_READ,
 		.send_flags = IBV_SEND_SIGNALED,
 		.wr.rdma = { .remote_addr = end->peer.probe_buffer, .rkey = end->peer.probe_key },
 	};
@@ -80,7 +79,7 @@ static bool advance(struct vd_endpoint *end, bool out_of_time)
 void vd_probe_all(struct vd_endpoint *ends, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		if (ends[i].ready && ends[i].posts)
+		if (ends[i].ready && !ends[i].plan->source)
 			post_probe(&ends[i], FIRST_PROBE_BYTES);
 
 	double last_answer_s = vd_now_s();

@@ -215,10 +215,12 @@ static struct cpu_ticks read_cpu_ticks(void)
 static json_t *run(void **state, const json_t *request, struct vd_error *err)
 {
 	struct job *job = prepared(state, err);
+	vd_auto(vd_ends) struct vd_ends *start =
+		job ? vd_struct_parse(&vd_ends_type, request, err) : NULL;
 
-	(void)request;
-	if (!job)
+	if (!start)
 		return NULL;
+	vd_engine_abandon(job->engine, &start->abandoned);
 	if (!job->recorder)
 		job->recorder = vd_recorder_start(vd_collect_root(), job->request->step);
 

@@ -159,6 +159,17 @@ static json_t *peers_for(const struct turn *t, size_t node)
 	return vd_struct_to_json(&vd_ends_type, peers);
 }
 
+static json_t *failures_for(const struct turn *t, size_t node)
+{
+	const struct vd_ends *request = &t->parties[node].request;
+	vd_auto(vd_ends) struct vd_ends *start = vd_new(struct vd_ends);
+
+	for (size_t i = 0; i < request->plans.count; i++)
+		if (t->run->flows.at[request->plans.at[i].flow].fault.kind)
+			*vd_push(&start->abandoned) = (int64_t)i;
+	return vd_struct_to_json(&vd_ends_type, start);
+}
+
 struct step {
 	const char *verb;
 	json_t *(*request)(const struct turn *t, size_t node);
@@ -203,7 +214,8 @@ static int take_steps(struct turn *t, struct vd_error *err)
 	    take_step(t, (struct step){ "rdma.probe", NULL, STEP_TIMEOUT_MS }, err))
 		return -1;
 	if (any_flow_lives(t) &&
-	    take_step(t, (struct step){ "rdma.run", NULL, run_ms, .no_outcomes = true }, err))
+	    take_step(t, (struct step){ "rdma.run", failures_for, run_ms, .no_outcomes = true },
+		      err))
 		return -1;
 	return take_step(t, (struct step){ "rdma.finish", NULL, PREPARE_TIMEOUT_MS }, err);
 }

@@ -43,7 +43,10 @@ black_hole n2r1
 ip -n switch link set n2r2 mtu 1500
 ip -n switch link set n2r3 down
 rdma broken -N 2 --local --no-follow-up
+# By now the kernel knows of the small hop, and refuses large packets itself.
+rdma known-hop --nic rxe10,rxe12,rxe20,rxe22
 ip -n switch link set n2r2 mtu 4200
+ip route flush cache
 rdma dead --nic rxe10,rxe11,rxe20,rxe21
 limit 2mbit n2r1
 
@@ -153,6 +156,12 @@ def test_three_faults_are_named_and_the_fourth_rail_is_measured(lab):
     mtu = run.finding("mtu-mismatch")
     assert mtu["severity"] == "error" and "rxe22" in mtu["subjects"]
     assert "1024 bytes arrive" in mtu["evidence"][0]
+
+
+def test_a_small_hop_is_named_again_once_the_kernel_knows_it(lab):
+    run = recorded(lab, "known-hop")
+    assert "1024 bytes arrive" in run.finding("mtu-mismatch")["evidence"][0]
+    assert directions(run.result["flows"]) == both_ways(0)
 
 
 def test_a_dead_peer_is_told_from_its_partner(lab):
