@@ -132,7 +132,9 @@ static char *model_text(const struct vd_topo_node *node)
 		return root_text(node->numa_node);
 	if (!node->busid && node->name)
 		return vd_copy(vd_topo_short(node->name));
-	return vd_format("%s %s", kinds[node->kind], vd_topo_short(vd_or(node->busid, "")));
+	if (!node->busid)
+		return vd_copy(kinds[node->kind]);
+	return vd_format("%s %s", kinds[node->kind], vd_topo_short(node->busid));
 }
 
 static void describe(struct vd_hop *hop, const struct vd_topology *t, int index)
@@ -148,7 +150,8 @@ static void describe(struct vd_hop *hop, const struct vd_topology *t, int index)
 		hop->note = vd_format("%s host's %s",
 				      twin->method == VD_TOPO_BY_ORDER ? "perhaps" : "is",
 				      vd_topo_short(twin->host));
-	} else if (generation && !hop->note) {
+	} else if (generation && !hop->note && t->model->source != VD_TOPO_FROM_MATRIX) {
+		/* A matrix tells no speeds, so its model's are only assumed. */
 		hop->note = vd_format("Gen%d x%d", generation, vd_topo_width(node));
 	}
 }

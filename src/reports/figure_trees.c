@@ -37,7 +37,7 @@ struct side {
 	const struct vd_result *result;
 	struct vd_hops hops;
 	char *title;
-	const char *name;
+	const char *name, *vm_name; /* the latter from its definition */
 	uint64_t own; /* the findings that are about this tree, by rank */
 	uint64_t marked; /* those of them that name something in it */
 	double left, right;
@@ -113,6 +113,7 @@ static void fill_side(struct side *side, const struct scene *scene, const struct
 	if (!from_pci && modelled)
 		vd_hops_of_topology(&side->hops, t);
 	side->name = t ? t->name : place->machine->name;
+	side->vm_name = t && t->domain ? t->domain->name : NULL;
 	if (place->machine->unnamed && vd_same(side->name, place->machine->name))
 		side->title = vd_format("%s: %s", role, from_pci ? "PCIe" : "as NCCL sees it");
 	else
@@ -170,6 +171,8 @@ static void draw_hop(FILE *out, struct side *side, const struct vd_hop *hop, dou
 
 	if (!hop->depth) {
 		vd_svg_text(out, "", x, y, side->right - x, "%s", hop->text);
+		draw_marks(out, side, marks_on(side, hop->text),
+			   x + vd_svg_text_width(hop->text) + PADDING, y);
 		return;
 	}
 	vd_svg_line(out, "edge", indent_of(side, &side->hops.at[hop->parent]) + INDENT / 2, y, x,
@@ -213,7 +216,7 @@ static void draw_title(FILE *out, struct side *side)
 	double width = fmin(vd_svg_text_width(side->title), side->right - side->left - 4 * BOX);
 
 	vd_svg_text(out, "bold", side->left, VD_FIGURE_ROW / 2, width, "%s", side->title);
-	draw_marks(out, side, marks_on(side, side->name), side->left + width + PADDING,
+	draw_marks(out, side, marks_on(side, side->name) | marks_on(side, side->vm_name), side->left + width + PADDING,
 		   VD_FIGURE_ROW / 2);
 	vd_svg_line(out, "grid", side->left, VD_FIGURE_ROW + 1, side->right, VD_FIGURE_ROW + 1);
 }

@@ -7,6 +7,7 @@
 enum open {
 	NOTHING,
 	LIST,
+	BULLETS,
 	DRAWING,
 	COMMANDS
 };
@@ -23,24 +24,24 @@ static const char head[] =
 	"--bar:#62a5ee}}\n"
 	"body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--paper);"
 	"max-width:56rem;margin:2rem auto;padding:0 1rem;overflow-wrap:anywhere}\n"
-	"h1{font-size:1rem;color:var(--dim);font-weight:400}h3{font-size:1rem;margin-bottom:.3rem}"
-	"\n"
-	"h2{font-size:1.25rem;border-bottom:1px solid var(--rule);margin-top:2rem}p{margin:.5rem "
-	"0}\n"
-	"pre{font:13px/1.35 ui-monospace,monospace;background:var(--panel);padding:.6rem .8rem;"
-	"border-radius:4px;overflow-x:auto;margin:.4rem 0}pre.commands{white-space:pre-wrap}\n"
+	"h1{font-size:1rem;color:var(--dim);font-weight:400}\n"
+	"h2{font-size:1.25rem;border-bottom:1px solid var(--rule);margin-top:2rem}\n"
+	"h2:first-of-type{margin-top:.5rem}h2:first-of-type+p{font-size:1.15em}\n"
+	"h3{font-size:1rem;margin-bottom:.3rem}p{margin:.5rem 0}ul{padding-left:1.3rem}\n"
+	"pre,code{font:13px/1.35 ui-monospace,monospace;background:var(--panel)}\n"
+	"pre{padding:.6rem .8rem;border-radius:4px;overflow-x:auto;margin:.4rem 0}\n"
+	"pre.commands{white-space:pre-wrap}\n"
 	"dl{display:grid;grid-template-columns:fit-content(40%) 1fr;gap:.1rem .8rem;margin:.4rem 0}"
 	"dt{color:var(--dim);min-width:4rem}dd{margin:0}\n"
 	"table{border-collapse:collapse;margin:.6rem 0;font-variant-numeric:tabular-nums}"
 	"td,th{padding:.15rem .6rem;border-bottom:1px solid var(--rule);text-align:left;"
 	"overflow-wrap:normal}.r{text-align:right}\n"
-	"@media screen{.wide{overflow-x:auto}}\n"
-	"h2:first-of-type{margin-top:.5rem}h2:first-of-type+p{font-size:1.15em}\n"
 	".bold{font-weight:600}.dim{color:var(--dim)}.good{color:var(--good)}"
 	".warn{color:var(--warn)}.bad{color:var(--bad)}\n"
-	"@media "
-	"print{body{margin:0;font-size:12px}pre{white-space:pre-wrap}h2,h3{break-after:avoid}"
-	"tr{break-inside:avoid}}\n";
+	"@media screen{.wide{overflow-x:auto}}\n"
+	"@media print{body{margin:0;font-size:12px}pre,code{font-size:11px}"
+	"pre{white-space:pre-wrap;border:1px solid var(--rule);padding:.3rem .5rem}"
+	"h2,h3{break-after:avoid}pre.commands{break-before:avoid}tr{break-inside:avoid}}\n";
 
 static const char *const classes[] = { [VD_PLAIN] = "plain", [VD_BOLD] = "bold", [VD_DIM] = "dim",
 				       [VD_GOOD] = "good",   [VD_WARN] = "warn", [VD_BAD] = "bad" };
@@ -59,19 +60,36 @@ void vd_markup_text(FILE *out, const char *text)
 
 static void enter(struct vd_term *term, enum open next)
 {
-	static const char *const opening[] = { "", "<dl>", "<pre>", "<pre class=\"commands\">" };
-	static const char *const closing[] = { "", "</dl>\n", "</pre>\n", "</pre>\n" };
+	static const char *const opening[] = { "", "<dl>", "<ul>", "<pre>", "<pre class=\"commands\">" };
+	static const char *const closing[] = { "", "</dl>\n", "</ul>\n", "</pre>\n", "</pre>\n" };
 
 	if (term->open != (int)next)
 		fprintf(term->out, "%s%s", closing[term->open], opening[next]);
 	term->open = next;
 }
 
+static void put_prose(FILE *out, const char *prose)
+{
+	for (const char *at = prose; *at;) {
+		size_t span = vd_code_span(prose, at);
+		size_t length = span ? span : 1 + strcspn(at + 1, "`");
+		vd_autofree char *part = span ? vd_copy_n(at + 1, span - 2) : vd_copy_n(at, length);
+
+		fputs(span ? "<code>" : "", out);
+		vd_markup_text(out, part);
+		fputs(span ? "</code>" : "", out);
+		at += length;
+	}
+}
+
 static void element(struct vd_term *term, const char *tag, enum vd_style style, bool right,
 		    const char *text)
 {
 	fprintf(term->out, "<%s class=\"%s%s\">", tag, classes[style], right ? " r" : "");
-	vd_markup_text(term->out, text);
+	if (vd_same(tag, "p") || vd_same(tag, "dd") || vd_same(tag, "li"))
+		put_prose(term->out, text);
+	else
+		vd_markup_text(term->out, text);
 	fprintf(term->out, "</%s>\n", tag);
 }
 
@@ -87,6 +105,11 @@ static void write_block(struct vd_term *term, const struct vd_block *block)
 		[VD_BLOCK_COMMAND] = { COMMANDS, "code" },
 	};
 
+	if (vd_same(block->label, "-")) {
+		enter(term, BULLETS);
+		element(term, "li", block->style, false, block->text);
+		return;
+	}
 	enter(term, forms[block->kind].within);
 	if (block->label)
 		element(term, "dt", VD_PLAIN, false, block->label);

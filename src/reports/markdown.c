@@ -9,21 +9,42 @@ enum open {
 	CODE
 };
 
-/* An underscore within a word is plain text already, as in mlx5_1. */
+/* An underscore within a word is plain text already, as in mlx5_1, and so are 1.5 and a@b. */
 static bool is_markup(const char *start, const char *at)
 {
 	if (*at == '_')
 		return at == start || !isalnum((unsigned char)at[-1]) ||
 		       !isalnum((unsigned char)at[1]);
 	if (*at == '.' || *at == ')')
-		return at > start && at == start + strspn(start, "0123456789");
-	return strchr("\\`*[]<>|&~$#@", *at) || (at == start && strchr("-+=", *at));
+		return at > start && at == start + strspn(start, "0123456789") &&
+		       !isalnum((unsigned char)at[1]);
+	if (*at == '@')
+		return at == start || !isalnum((unsigned char)at[-1]);
+	return strchr("\\`*[]<>|&~$#", *at) || (at == start && strchr("-+=", *at));
+}
+
+/* A bar would end a table's cell even there, and a backtick beside it would move its ends. */
+size_t vd_code_span(const char *prose, const char *at)
+{
+	size_t inside = *at == '`' ? strcspn(at + 1, "`|\n") : 0;
+
+	if (!inside || at[inside + 1] != '`' || at[inside + 2] == '`' ||
+	    (at > prose && at[-1] == '`'))
+		return 0;
+	return inside + 2;
 }
 
 static void put_text(FILE *out, const char *text)
 {
 	text = vd_skip_space(text);
 	for (const char *at = text; *at; at++) {
+		size_t span = vd_code_span(text, at);
+
+		if (span) {
+			fwrite(at, 1, span, out);
+			at += span - 1;
+			continue;
+		}
 		if (is_markup(text, at))
 			fputc('\\', out);
 		fputc(*at == '\n' ? ' ' : *at, out);

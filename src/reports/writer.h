@@ -32,6 +32,9 @@ struct vd_writer {
 
 extern const struct vd_writer vd_plain_writer, vd_markdown_writer, vd_html_writer;
 
+/* The length of the `quoted command` that starts at `at` in prose, with its backticks; or 0. */
+size_t vd_code_span(const char *prose, const char *at);
+
 /* A report in Markdown, cut where need be to fit a bug report. The caller frees it. */
 char *vd_markdown_fit(const char *text) VD_NONNULL_RESULT;
 

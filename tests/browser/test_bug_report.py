@@ -38,3 +38,15 @@ def test_only_the_long_sections_are_cut_and_verbose_cuts_nothing(tmp_path):
     assert GITHUB_CHARACTERS / 2 < len(short) < GITHUB_CHARACTERS < len(whole)
     assert (short.count("Cut short"), whole.count("Cut short")) == (1, 0)
     assert headings(short) == headings(whole)
+
+
+@pytest.mark.parametrize("text, markdown, html", [
+    ("run `a <b>` now", "run `a <b>` now", "run <code>a &#60;b&#62;</code> now"),
+    ("`a``<b>`", r"\`a\`\`\<b\>\`", "`a``&#60;b&#62;`"),
+    ("`a|<b>`", r"\`a\|\<b\>\`", "`a|&#60;b&#62;`"),
+    ("1x1@0000 @name", r"1x1@0000 \@name", "1x1@0000 @name")])
+def test_only_a_plainly_quoted_command_becomes_code(tmp_path, text, markdown, html):
+    saved = results.save(tmp_path / "saved.json", skipped=[{"step": "step", "reason": text}])
+    for name, wanted in (("report.md", f"step: {markdown}\n"), ("report.html", f"step: {html}<")):
+        vmdiag("diagnose", saved, "-o", tmp_path / name)
+        assert wanted in (tmp_path / name).read_text()

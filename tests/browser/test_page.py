@@ -41,7 +41,7 @@ CONTRAST = r"""(() => {
         const {fill, opacity} = getComputedStyle(under);
         return rgb(fill).map((c, i) => c * opacity + paper[i] * (1 - opacity));
     };
-    const ratios = [...document.querySelectorAll('text,p,dt,dd,td,h2,h3,figcaption')].map(e => {
+    const ratios = [...document.querySelectorAll('text,p,li,dt,dd,td,h3,figcaption')].map(e => {
         const style = getComputedStyle(e);
         const ratio = light(rgb(e.tagName == 'text' ? style.fill : style.color)) / light(behind(e));
         return Math.max(ratio, 1 / ratio);
@@ -98,7 +98,8 @@ def scale(browser, figure, first, second):
 
 def test_the_verdict_and_the_waterfall_fill_the_first_screen(browser, tmp_path):
     run = vmdiag("diagnose", "--host", "host", "--vm", "vm", "--before", "before.txt", "--after",
-                 "after.txt", "--json", "-o", tmp_path / "page.html", cwd=ROOT / "examples/slow-vms")
+                 "after.txt", "--json", "-o", tmp_path / "page.html",
+                 cwd=ROOT / "examples/slow-vms")
     budget = run.result["budget"]
     browser.open(tmp_path / "page.html")
     assert texts(browser, "h2")[0].startswith("Verdict: 1 error")
@@ -179,6 +180,16 @@ def test_a_healthy_machine_has_no_mark_and_no_empty_figure(browser, tmp_path):
     assert [figure["classes"] for figure in browser.find("figure")] == [["trees"]]
     assert len([text for text in texts(browser, ".trees text") if text.startswith("GPU")]) == 16
     assert browser.find(".marked, .badge") == []
+
+
+def test_a_finding_on_a_whole_guest_marks_its_title(browser, tmp_path):
+    guest = machines.guest_of(machines.host())
+    run = machines.topo(tmp_path, "--json", "-o", "page.html", host=machines.host(), vm=guest,
+                        map=machines.domain(guest, tuning=""))
+    browser.open(tmp_path / "page.html")
+    badges = browser.find(".trees svg:first-child .badge")
+    assert [badge["tip"] for badge in badges] == run.alarms != []
+    assert min(badge["left"] for badge in badges) > 500
 
 
 def test_slow_nics_stand_out_among_512_nodes(browser, tmp_path):
