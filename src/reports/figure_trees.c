@@ -216,8 +216,8 @@ static void draw_title(FILE *out, struct side *side)
 	double width = fmin(vd_svg_text_width(side->title), side->right - side->left - 4 * BOX);
 
 	vd_svg_text(out, "bold", side->left, VD_FIGURE_ROW / 2, width, "%s", side->title);
-	draw_marks(out, side, marks_on(side, side->name) | marks_on(side, side->vm_name), side->left + width + PADDING,
-		   VD_FIGURE_ROW / 2);
+	draw_marks(out, side, marks_on(side, side->name) | marks_on(side, side->vm_name),
+		   side->left + width + PADDING, VD_FIGURE_ROW / 2);
 	vd_svg_line(out, "grid", side->left, VD_FIGURE_ROW + 1, side->right, VD_FIGURE_ROW + 1);
 }
 

@@ -60,7 +60,8 @@ void vd_markup_text(FILE *out, const char *text)
 
 static void enter(struct vd_term *term, enum open next)
 {
-	static const char *const opening[] = { "", "<dl>", "<ul>", "<pre>", "<pre class=\"commands\">" };
+	static const char *const opening[] = { "", "<dl>", "<ul>", "<pre>",
+					       "<pre class=\"commands\">" };
 	static const char *const closing[] = { "", "</dl>\n", "</ul>\n", "</pre>\n", "</pre>\n" };
 
 	if (term->open != (int)next)
@@ -122,6 +123,8 @@ static void write_table(struct vd_term *term, unsigned indent, const struct vd_t
 	size_t columns = strlen(table->align);
 
 	(void)indent;
+	if (!columns)
+		return;
 	enter(term, NOTHING);
 	fputs("<div class=\"wide\"><table>", term->out);
 	for (size_t i = 0; i < table->cells.count; i++) {

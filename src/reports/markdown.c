@@ -139,6 +139,8 @@ static void write_table(struct vd_term *term, unsigned indent, const struct vd_t
 	size_t columns = strlen(table->align);
 
 	(void)indent;
+	if (!columns)
+		return;
 	enter(term, NOTHING);
 	if (!table->titled) {
 		for (size_t c = 0; c < columns; c++)
