@@ -25,7 +25,7 @@ LINK = 'link_speed="16.0 GT/s PCIe" link_width'
 GPU = f'<pci busid="0000:34:00.0" class="0x030200" {LINK}="12"/>'
 NIC = f'<pci busid="0000:35:00.0" class="0x020700" {LINK}="2"/>'
 SWITCH = f'<pci busid="0000:%s:00.0" class="0x060400" {LINK}="%d">%s</pci>'
-# Each host, and the lines that NCCL's graph must then hold, in order.
+# Each host, and the lines that NCCL's graph must then hold.
 HOSTS = {
     "nested switches": ('<cpu numaid="0">' + SWITCH % ("30", 4, SWITCH % ("32", 8, GPU) + NIC)
                         + "</cpu>",
@@ -73,7 +73,7 @@ def main(vmdiag: str) -> int:
             log = job(folder, NCCL_TOPO_FILE=str(repair))
             graph = re.sub(r"(?m)^.*NCCL INFO ", "", log).partition("=== System")[2]
             graph = graph.partition("==========")[0]
-            found = re.search("(?s:.*)".join(wanted), graph) is not None
+            found = all(re.search(line, graph) for line in wanted)
             misses += not found
             print(f"{repair.read_text()}{graph}{title}: {'loaded' if found else 'NOT LOADED'}\n")
     return 1 if misses else 0

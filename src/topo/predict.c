@@ -30,6 +30,7 @@ static const struct vd_field ring_fields[] = {
 	VD_FIELD(struct vd_topo_ring, channels),
 	VD_FIELD(struct vd_topo_ring, bw),
 	VD_FIELD(struct vd_topo_ring, total),
+	VD_FIELD(struct vd_topo_ring, cut_short),
 	VD_FIELD(struct vd_topo_ring, nics, .always = true),
 	VD_ENUM(struct vd_topo_ring, type_intra, vd_path_type_names),
 	VD_ENUM(struct vd_topo_ring, type_inter, vd_path_type_names),
@@ -186,6 +187,8 @@ struct vd_topo_prediction *vd_topo_predict(const struct vd_topo_tree *model,
 	for (int gpu = 0; gpu < graph->gpus; gpu++)
 		plan_gpu(graph, gpu, vd_push(&prediction->gpus));
 	prediction->ring = find_ring(graph, rings);
+	if (prediction->ring && prediction->ring->cut_short)
+		vd_strings_add(&prediction->assumptions, "The search for rings was cut short: NCCL may find more.");
 	vd_for_each(assumption, &model->assumptions)
 		vd_strings_add(&prediction->assumptions, *assumption);
 	return prediction;

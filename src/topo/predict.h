@@ -46,6 +46,7 @@ struct vd_topo_ring {
 	double total;
 	struct vd_strings nics;
 	enum vd_path_type type_intra, type_inter;
+	bool cut_short; /* vmdiag stopped before NCCL would have, so the total may be too low */
 };
 VD_DECLARE(vd_topo_ring)
 

@@ -4,7 +4,7 @@
 #define STEPS_IN_ONE_ORDER 256
 #define STEPS_IN_ANY_ORDER 16384
 /* With hundreds of NICs a single step tries many routes. */
-#define WORK_PER_ATTEMPT 4000000
+#define WORK_PER_ATTEMPT 1000000
 
 struct vd_ring_finder {
 	const struct vd_graph *graph;
@@ -231,34 +231,6 @@ static void limit_nets(struct vd_ring_finder *f, enum vd_path_type limit)
 	list_nets(f, &f->nets[gpus], 0, gpus - 1);
 }
 
-/* The most rings that can enter, by the nets' budgets and by their cards' links. */
-static int most_rings(const struct vd_ring_finder *f, struct vd_ring_limits limits)
-{
-	const struct vd_graph *graph = f->graph;
-	vd_autofree bool *counted = vd_alloc(graph->links.count + graph->ends.count, sizeof(bool));
-	bool *counted_budget = counted + graph->links.count;
-	int64_t by_budget = 0, by_link = 0;
-
-	for (int net = graph->gpus; net < graph->gpus + graph->nets; net++) {
-		for (int gpu = 0; gpu < graph->gpus; gpu++) {
-			const struct vd_route *route = vd_graph_route(graph, net, gpu);
-			const struct vd_graph_link *uplink;
-
-			if (route->type > limits.inter || route->bw < limits.speed)
-				continue;
-			uplink = link_at(graph, route, 1);
-			if (!counted[uplink - graph->links.at])
-				by_link += uplink->bw / limits.speed;
-			if (!counted_budget[f->budget_of[net]])
-				by_budget += f->budget[f->budget_of[net]] / limits.speed;
-			counted[uplink - graph->links.at] = true;
-			counted_budget[f->budget_of[net]] = true;
-			break;
-		}
-	}
-	return (int)VD_MIN(VD_MIN(by_budget, by_link), VD_MAX_RINGS);
-}
-
 int vd_ring_attempt(struct vd_ring_finder *f, struct vd_ring_limits limits, int wanted,
 		    struct vd_ring_result *best, int64_t *work)
 {
@@ -267,9 +239,9 @@ int vd_ring_attempt(struct vd_ring_finder *f, struct vd_ring_limits limits, int 
 	f->now = (struct vd_ring_result){ .limits = limits };
 	f->best = best;
 	f->wanted = wanted;
-	f->most = most_rings(f, limits);
+	f->most = vd_rings_at_most(f->graph, limits, f->budget_of);
 	f->steps_left = steps;
-	f->work = (int64_t)f->graph->gpus * f->graph->nets;
+	f->work = (int64_t)f->graph->gpus * (f->graph->gpus + f->graph->nets);
 	if (going(f)) {
 		limit_nets(f, limits.inter);
 		start_ring(f);

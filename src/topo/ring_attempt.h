@@ -25,6 +25,9 @@ struct vd_ring_result {
 	int entries[VD_MAX_RINGS], exits[VD_MAX_RINGS];
 };
 
+/* A bound that no attempt can beat. `ports` holds vd_graph_port_of() for each net. */
+int vd_rings_at_most(const struct vd_graph *graph, struct vd_ring_limits limits, const int *ports);
+
 struct vd_ring_finder *vd_ring_finder_new(const struct vd_graph *graph) VD_NONNULL_RESULT;
 void vd_ring_finder_free(struct vd_ring_finder *finder);
 VD_AUTO(vd_ring_finder)

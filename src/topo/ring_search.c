@@ -4,7 +4,7 @@
 /* NCCL stops here once it has a result. */
 #define STEPS_WITH_A_RESULT (1 << 19)
 /* It has no limit while it has none. This one is about a third of a second. */
-#define WORK_IN_ALL 100000000
+#define WORK_IN_ALL 30000000
 /* A speed under this share of the result's is not tried. */
 #define LOWEST_SPEED_SHARE 0.49
 #define FALLBACK_GBYTES_S 0.1
@@ -197,6 +197,7 @@ static void describe(const struct search *s, struct vd_topo_ring *ring)
 {
 	const struct vd_ring_result *best = &s->best;
 
+	ring->cut_short = s->work > WORK_IN_ALL;
 	ring->channels = best->rings ? best->rings : 1;
 	ring->bw = best->rings ? (double)best->limits.speed / VD_GRAPH_UNITS : FALLBACK_GBYTES_S;
 	ring->total = best->rings ? (double)total(best) / VD_GRAPH_UNITS : FALLBACK_GBYTES_S;
