@@ -58,8 +58,8 @@ static int apply_choices(struct vd_call *call, const struct topo_args *args, str
 	return 0;
 }
 
-/* With --map alone this machine is the hypervisor; with --host alone, a guest compares itself. */
-static void collect_missing_side(struct vd_call *call, const struct topo_args *args)
+/* With no tree given, this machine is the subject; beside a map, it is the hypervisor. */
+static void collect_here(struct vd_call *call, const struct topo_args *args)
 {
 	const unsigned what = VD_COLLECT_NODE | VD_COLLECT_PCI | VD_COLLECT_TOPO |
 			      VD_COLLECT_PORTS | VD_COLLECT_GPU;
@@ -92,7 +92,7 @@ static int gather(struct vd_call *call, const struct topo_args *args, struct vd_
 	    vd_files_read_all(call->evidence, &args->maps,
 			      (struct vd_marks){ .side = VD_SIDE_VM, .is_map = true }, true, err))
 		return -1;
-	collect_missing_side(call, args);
+	collect_here(call, args);
 	return apply_choices(call, args, err);
 }
 
@@ -137,8 +137,14 @@ static int find_repair(const struct vd_topo_view *view, struct vd_topo_repair *r
 		       struct vd_error *err)
 {
 	const struct vd_topology *guest = NULL, *host = NULL;
+	bool named = false;
 
+	/* A guest that the user named counts before those that were found running. */
+	vd_for_each(t, &view->topologies)
+		named |= t->match && t->machine != t->host->machine;
 	vd_for_each(t, &view->topologies) {
+		if (t->match && named && t->machine == t->host->machine)
+			continue;
 		if (t->match && guest)
 			return vd_fail(err, VD_ERR_USAGE,
 				       "there are several guests, such as %s and %s; choose one "

@@ -70,33 +70,42 @@ void vd_topo_cite_host_plan(struct vd_finding *f, const struct vd_topology *t)
 static char *file_argument(const struct vd_topology *t, const char *stand_in)
 {
 	const struct vd_topo_tree *model = t ? t->model : NULL;
-	bool given = model && model->source != VD_TOPO_FROM_PCI && !model->in_force &&
-		     t->machine->unnamed && !vd_same(model->file, "-");
+	bool given = model && !model->in_force && t->machine->unnamed && !vd_same(model->file, "-");
 
 	return vd_shell_quote(given ? model->file : stand_in);
 }
 
 static char *emit_command(const struct vd_topology *t, const char *format, const char *output)
 {
-	bool defined = t->domain && t->machine->unnamed && t->domain->file;
-	bool needs_map = !t->match || t->match->guessed || t->match->unmatched.count ||
-			 t->map.count || !vd_same(format, "nccl");
+	bool defines = !vd_same(format, "nccl");
+	bool has_tree = t->sources->dump || t->sources->file || t->sources->seen;
 	vd_autofree char *host = file_argument(t->host, "host.json");
 	vd_autofree char *vm = file_argument(t, "vm.json");
-	vd_autofree char *map = vd_shell_quote(defined ? t->domain->file : "domain.xml");
+	vd_autofree char *map =
+		vd_shell_quote(t->map_file && (t->domain || !defines) ? t->map_file : "domain.xml");
+	struct vd_buffer command = { 0 };
 
-	return vd_format("vmdiag topo --host %s --vm %s%s%s --emit %s -o %s", host, vm,
-			 needs_map ? " --map " : "", needs_map ? map : "", format, output);
+	vd_buffer_addf(&command, "vmdiag topo --host %s", host);
+	if (has_tree && !defines)
+		vd_buffer_addf(&command, " --vm %s", vm);
+	if (defines || t->map.count || !t->match || t->match->unmatched.count)
+		vd_buffer_addf(&command, " --map %s", map);
+	vd_buffer_addf(&command, " --emit %s -o %s", format, output);
+	return vd_buffer_take(&command);
 }
 
 void vd_topo_advise_file(struct vd_finding *f, const struct vd_topology *t)
 {
 	vd_autofree char *command = emit_command(t, "nccl", "nccl-topo.xml");
+	vd_autofree char *text = vd_format(
+		"Write the host's tree under the guest's addresses, put the file on every node, "
+		"and "
+		"set NCCL_TOPO_FILE to it.%s",
+		t->match && t->match->guessed ?
+			" Add the VM's definition with --map, or the devices' order is a guess." :
+			"");
 
-	vd_fix(f, VD_AT_JOB,
-	       "Write the host's tree under the guest's addresses, put the file on every node, and "
-	       "set NCCL_TOPO_FILE to it.",
-	       .command = command, .undo = "unset NCCL_TOPO_FILE");
+	vd_fix(f, VD_AT_JOB, text, .command = command, .undo = "unset NCCL_TOPO_FILE");
 }
 
 void vd_topo_advise_definition(struct vd_finding *f, const struct vd_topology *t, const char *text)

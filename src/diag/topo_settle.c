@@ -262,6 +262,9 @@ void vd_topo_settle(struct vd_topo_view *view, const struct vd_evidence *evidenc
 
 	vd_for_each(t, &view->topologies) {
 		settle_env(t, evidence);
+		t->map_file = t->domain && t->machine->unnamed ?
+				      t->domain->file :
+				      vd_topo_input_of(t->machine, evidence, "map");
 		if (t->is_host && (t->sources->dump || t->sources->seen || t->sources->file))
 			model_host(t);
 	}

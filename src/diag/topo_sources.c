@@ -133,14 +133,26 @@ static void describe_cpus(struct vd_topo_tree *tree, const struct vd_node_facts 
 	}
 }
 
-static struct vd_topo_tree *tree_of_pci(const struct vd_machine *machine)
+const char *vd_topo_input_of(const struct vd_machine *machine, const struct vd_evidence *evidence,
+			     const char *kind)
+{
+	for (size_t i = 0; machine->unnamed && i < evidence->inputs.count; i++) {
+		const struct vd_input *input = &evidence->inputs.at[i];
+
+		if (vd_same(input->kind, kind) && vd_same(input->machine, machine->name))
+			return input->file;
+	}
+	return NULL;
+}
+
+static struct vd_topo_tree *tree_of_pci(const struct vd_machine *machine, const char *file)
 {
 	vd_auto(vd_pci_tree) struct vd_pci_tree *pci = vd_pci_tree_new(machine->pci);
 	vd_autofree int *switches = vd_alloc(pci->nodes.count + 1, sizeof(int));
 	struct builder b = { pci, vd_new(struct vd_topo_tree), switches };
 
 	b.tree->source = VD_TOPO_FROM_PCI;
-	b.tree->file = machine->unnamed ? vd_copy("lspci") : vd_copy(machine->name);
+	b.tree->file = vd_copy(vd_or(file, machine->name));
 	b.tree->bridges_missing = machine->pci->cut_short != NULL;
 	vd_for_each(node, &pci->nodes)
 		if (b.tree->nodes.count <= VD_TOPO_MAX_NODES)
@@ -291,12 +303,14 @@ static void take(struct vd_topo_sources *sources, struct vd_topo_tree *raw,
 		vd_topo_enrich(*slot, model);
 }
 
-struct vd_topo_sources *vd_topo_sources_of(const struct vd_machine *machine)
+struct vd_topo_sources *vd_topo_sources_of(const struct vd_machine *machine,
+					   const struct vd_evidence *evidence)
 {
 	struct vd_topo_sources *sources = vd_new(struct vd_topo_sources);
 
 	if (machine->pci && machine->pci->functions.count)
-		take(sources, tree_of_pci(machine), machine);
+		take(sources, tree_of_pci(machine, vd_topo_input_of(machine, evidence, "lspci")),
+		     machine);
 	for (size_t i = 0; machine->topo && i < machine->topo->trees.count; i++)
 		take(sources, vd_struct_clone(&vd_topo_tree_type, &machine->topo->trees.at[i]),
 		     machine);

@@ -13,6 +13,10 @@ struct vd_topo_sources {
 };
 VD_DECLARE(vd_topo_sources)
 
-struct vd_topo_sources *vd_topo_sources_of(const struct vd_machine *machine) VD_NONNULL_RESULT;
+struct vd_topo_sources *vd_topo_sources_of(const struct vd_machine *machine,
+					   const struct vd_evidence *evidence) VD_NONNULL_RESULT;
+/* The file of that kind that was read for a machine with no name of its own, or NULL. */
+const char *vd_topo_input_of(const struct vd_machine *machine, const struct vd_evidence *evidence,
+			     const char *kind);
 
 #endif

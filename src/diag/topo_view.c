@@ -92,7 +92,8 @@ static struct vd_topology *add_topology(struct vd_topo_view *view, const struct 
 	return t;
 }
 
-static void add_machine(struct vd_topo_view *view, const struct vd_machine *machine)
+static void add_machine(struct vd_topo_view *view, const struct vd_machine *machine,
+			const struct vd_evidence *evidence)
 {
 	enum vd_role role = vd_machine_role(machine);
 	struct vd_topology *t;
@@ -101,7 +102,7 @@ static void add_machine(struct vd_topo_view *view, const struct vd_machine *mach
 		return;
 	t = add_topology(view, machine, machine->name);
 	vd_topo_sources_free(t->sources);
-	t->sources = vd_topo_sources_of(machine);
+	t->sources = vd_topo_sources_of(machine, evidence);
 	t->is_host =
 		machine->side == VD_SIDE_HOST || (!machine->side && role == VD_ROLE_HYPERVISOR);
 	t->is_guest = !t->is_host && (machine->side == VD_SIDE_VM || role == VD_ROLE_GUEST ||
@@ -308,7 +309,7 @@ struct vd_topo_view *vd_topo_view_new(const struct vd_evidence *evidence,
 	(void)earlier;
 	view->rings = vd_new(struct vd_topo_rings);
 	vd_for_each(machine, &evidence->machines)
-		add_machine(view, machine);
+		add_machine(view, machine, evidence);
 	find_families(view);
 	drop_empty(view);
 	vd_topo_settle(view, evidence);

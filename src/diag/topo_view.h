@@ -44,6 +44,7 @@ struct vd_topology {
 
 	const struct vd_machine *machine; /* whose evidence it comes from */
 	const struct vd_topo_domain *domain;
+	const char *map_file; /* as the user gave it; may be NULL */
 	const struct vd_topology *host;
 };
 

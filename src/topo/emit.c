@@ -169,6 +169,11 @@ static char *write_definition(const struct vd_topo_repair *repair, bool qemu,
 	written = text ? read_back(text, qemu, err) : NULL;
 	if (!written)
 		return NULL;
+	vd_for_each(cell, &layout->cells)
+		if (cell->host_cpu != VD_TOPO_NONE && !cell->host_cpus)
+			vd_strings_add_once(
+				notes, "The host's file does not list each node's CPUs, so no vCPU "
+				       "is pinned here; a vmdiag capture of the host does.");
 	note_plan(repair, written, notes);
 	return vd_steal(&text);
 }

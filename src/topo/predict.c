@@ -188,7 +188,8 @@ struct vd_topo_prediction *vd_topo_predict(const struct vd_topo_tree *model,
 		plan_gpu(graph, gpu, vd_push(&prediction->gpus));
 	prediction->ring = find_ring(graph, rings);
 	if (prediction->ring && prediction->ring->cut_short)
-		vd_strings_add(&prediction->assumptions, "The search for rings was cut short: NCCL may find more.");
+		vd_strings_add(&prediction->assumptions,
+			       "The search for rings was cut short: NCCL may find more.");
 	vd_for_each(assumption, &model->assumptions)
 		vd_strings_add(&prediction->assumptions, *assumption);
 	return prediction;

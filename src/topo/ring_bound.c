@@ -7,16 +7,19 @@ static bool allows(const struct vd_route *route, enum vd_path_type limit, int64_
 }
 
 /* By the nets' own bandwidth, and by the links of their cards. */
-static int64_t most_entering(const struct vd_graph *graph, struct vd_ring_limits limits, const int *ports)
+static int64_t most_entering(const struct vd_graph *graph, struct vd_ring_limits limits,
+			     const int *ports)
 {
-	vd_autofree bool *counted_link = vd_alloc(graph->links.count + graph->ends.count, sizeof(bool));
+	vd_autofree bool *counted_link =
+		vd_alloc(graph->links.count + graph->ends.count, sizeof(bool));
 	bool *counted_port = counted_link + graph->links.count;
 	int64_t by_port = 0, by_link = 0;
 
 	for (int net = graph->gpus; net < graph->gpus + graph->nets; net++) {
 		int gpu = 0, uplink;
 
-		while (gpu < graph->gpus && !allows(vd_graph_route(graph, net, gpu), limits.inter, limits.speed))
+		while (gpu < graph->gpus &&
+		       !allows(vd_graph_route(graph, net, gpu), limits.inter, limits.speed))
 			gpu++;
 		if (gpu == graph->gpus)
 			continue;
@@ -24,7 +27,9 @@ static int64_t most_entering(const struct vd_graph *graph, struct vd_ring_limits
 		if (!counted_link[uplink])
 			by_link += graph->links.at[uplink].bw / limits.speed;
 		if (!counted_port[ports[net]])
-			by_port += graph->links.at[graph->first_link[graph->ends.at[ports[net]]]].bw / limits.speed;
+			by_port +=
+				graph->links.at[graph->first_link[graph->ends.at[ports[net]]]].bw /
+				limits.speed;
 		counted_link[uplink] = true;
 		counted_port[ports[net]] = true;
 	}
@@ -39,9 +44,10 @@ static bool gpus_hang_together(const struct vd_graph *graph, struct vd_ring_limi
 	reached[0] = true;
 	for (int head = 0; head < count; head++) {
 		for (int other = 1; other < graph->gpus; other++) {
-			if (reached[other] ||
-			    (!allows(vd_graph_route(graph, queue[head], other), limits.intra, limits.speed) &&
-			     !allows(vd_graph_route(graph, other, queue[head]), limits.intra, limits.speed)))
+			if (reached[other] || (!allows(vd_graph_route(graph, queue[head], other),
+						       limits.intra, limits.speed) &&
+					       !allows(vd_graph_route(graph, other, queue[head]),
+						       limits.intra, limits.speed)))
 				continue;
 			reached[other] = true;
 			queue[count++] = other;
@@ -58,7 +64,8 @@ struct branch {
 
 static int parent_of(const struct vd_graph *graph, int vertex)
 {
-	return vertex < vd_topo_size(graph->model) ? vd_topo_at(graph->model, vertex)->parent : VD_TOPO_NONE;
+	return vertex < vd_topo_size(graph->model) ? vd_topo_at(graph->model, vertex)->parent :
+						     VD_TOPO_NONE;
 }
 
 /* Every ring crosses the edge of a branch that holds some of the GPUs: a closed one, both ways. */
@@ -84,10 +91,12 @@ static int64_t most_crossing(const struct vd_graph *graph, struct vd_ring_limits
 	}
 	for (int i = 0; i < graph->vertices; i++) {
 		const struct branch *branch = &branches[i];
-		bool closed = limits.exit == VD_EXIT_SAME_NIC || vd_graph_kind(graph, i) == VD_TOPO_GPU;
+		bool closed =
+			limits.exit == VD_EXIT_SAME_NIC || vd_graph_kind(graph, i) == VD_TOPO_GPU;
 
 		if (branch->gpus && branch->gpus < graph->gpus)
-			most = VD_MIN(most, closed ? VD_MIN(branch->in, branch->out) : branch->in + branch->out);
+			most = VD_MIN(most, closed ? VD_MIN(branch->in, branch->out) :
+						     branch->in + branch->out);
 	}
 	return most;
 }

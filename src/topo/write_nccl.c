@@ -17,14 +17,14 @@ struct writer {
 	char **addresses; /* of the mirror's switches */
 	bool *written; /* of its nets */
 	int elements; /* with those that NCCL will add */
-	const char *unwritable; /* a name that the file cannot hold */
+	char *unwritable; /* a name that the file cannot hold */
 };
 
 static const char *plain(struct writer *w, const char *value)
 {
 	if (!*value || value[strspn(value, PLAIN_CHARACTERS)] ||
 	    strlen(value) > VD_NCCL_MAX_VALUE_BYTES)
-		w->unwritable = value;
+		vd_set(&w->unwritable, value);
 	return value;
 }
 
@@ -312,13 +312,14 @@ char *vd_topo_write_nccl(const struct vd_topo_repair *repair, struct vd_strings 
 	vd_autofree bool *written = vd_alloc(mirror->nodes.count + 1, sizeof(bool));
 	struct writer w = { repair,	  mirror, notes, .addresses = addresses, .written = written,
 			    .elements = 1 };
-	vd_autofree char *text = NULL;
+	vd_autofree char *text = NULL, *unwritable = NULL;
 
 	write_system(&w);
+	unwritable = w.unwritable;
 	text = vd_buffer_take(&w.out);
-	if (w.unwritable)
+	if (unwritable)
 		vd_error_set(err, VD_ERR_INPUT, "\"%.60s\" cannot be written so that NCCL reads it",
-			     w.unwritable);
+			     unwritable);
 	else if (w.elements > VD_NCCL_MAX_ELEMENTS)
 		vd_error_set(err, VD_ERR_INPUT,
 			     "with what it detects NCCL would hold %d elements, and it takes %d; "

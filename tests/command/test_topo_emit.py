@@ -33,7 +33,8 @@ def random_host(dice):
         return Nic(busid, f"mlx5_{number}", 0x1100000003c288a0 + (number << 48),
                    dice.choice([100000, 200000, 400000]), **link)
 
-    machine = [Node(node, [branch(0) for _ in range(dice.randint(1, 2))], f"{0xffff << 16 * node:x}")
+    machine = [Node(node, [branch(0) for _ in range(dice.randint(1, 2))],
+                    f"{0xffff << 16 * node:x}")
                for node in range(dice.randint(1, 3))]
     return machine if each(Gpu, machine) and each(Nic, machine) else random_host(dice)
 

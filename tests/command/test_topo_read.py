@@ -1,11 +1,13 @@
 """vmdiag topo on each kind of file, on a hypervisor, and on input that is broken or hostile."""
 import json
+import shlex
 
 import pytest
 
 from harness import vmdiag
 from machines import (Gpu, Nic, Node, columns, domain, each, flattened, guest_of, host, hwloc_xml,
                       matrix, nccl_xml, qemu_command, topo)
+from pci_machines import server
 
 WRITERS = [nccl_xml, matrix, lambda machine: nccl_xml(machine, skeleton=True),
            *(lambda machine, version=version: hwloc_xml(machine, version) for version in (1, 2, 3))]
@@ -48,7 +50,8 @@ def test_entities_are_never_expanded(tmp_path):
     (tmp_path / "secret").write_text("hunter2")
     text = f'<!DOCTYPE system [<!ENTITY e SYSTEM "{tmp_path}/secret"><!ENTITY i "hunter2">]>\n'
     for entity in "ei":
-        run = topo(tmp_path, "--json", file=text + nccl_xml(host()).replace("mlx5_0", f"&{entity};"))
+        body = nccl_xml(host()).replace("mlx5_0", f"&{entity};")
+        run = topo(tmp_path, "--json", file=text + body)
         assert run.status == 2 and "hunter2" not in run.out + run.err
 
 
@@ -84,7 +87,8 @@ def turned_columns(guest):
 
 
 def named_columns(guest):
-    rows = [f"{d.real} -> {getattr(d, 'name', d.busid)}" for d in each(Nic, guest) + each(Gpu, guest)]
+    rows = [f"{d.real} -> {getattr(d, 'name', d.busid)}"
+            for d in each(Nic, guest) + each(Gpu, guest)]
     return "host guest\n" + "\n".join(rows) + "\n"
 
 
@@ -105,6 +109,30 @@ def test_the_report_says_how_it_matched_and_fits_a_terminal(tmp_path):
     assert "4 NICs matched by identity" in run.out
     assert "NCCL will plan 80 GB/s here and 96 on the host." in run.out
     assert max(map(len, run.out.splitlines())) <= 80
+
+
+def test_a_hypervisors_pci_tree_and_a_definition_are_enough(tmp_path):
+    real = server("hypervisor")
+    devices = [Gpu("", real=gpu.busid) for gpu in real.gpus] + \
+        [Nic("", "", 0, real=nic.busid[:-1] + "1") for nic in real.nics]
+    old = domain([Node(0, devices)], "<memoryBacking><hugepages/></memoryBacking>", cells="")
+    run = topo(tmp_path, "--json", host=real.hex(), map=old)
+    assert run.alarms[0] == "guest-topology-flat"
+    assert list(run.result["prediction"]["host"]["gpus"][0]["paths"]) == \
+        [nic.busid for nic in real.nics]
+    for fix in run.finding("guest-topology-flat")["fix"]:
+        assert vmdiag(*shlex.split(fix["command"])[1:], cwd=tmp_path).status == 1
+    for repair in ("--map", "new-domain.xml"), ("--map", "map.txt", "--vm", "nccl-topo.xml"):
+        again = topo(tmp_path, "--json", *repair, host=real.hex())
+        assert again.result["prediction"]["vm"]["ring"]["total"] == 48
+        assert "guest-topology-flat" in again.result["passed"]
+
+
+def test_a_port_that_is_down_does_not_make_its_gpus_far(tmp_path):
+    text = hwloc_xml(host(device="0x26b9")).replace(
+        "<info ", '<info name="Port1State" value="1"/><info ', 1)
+    run = topo(tmp_path, "--json", file=text)
+    assert run.alarms == [] and "mlx5_0" not in run.result["prediction"]["vm"]["gpus"][0]["paths"]
 
 
 @pytest.fixture

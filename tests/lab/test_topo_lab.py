@@ -13,7 +13,8 @@ def test_a_guest_boots_into_the_emitted_tree(tmp_path):
     real[1].children.append(Nic("0000:70:00.0", "mlx5_2", 0x9900000003c288a0))
     small = domain(guest_of(real), tuning="", cells="").replace("'GiB'>4", "'MiB'>512")
     options = topo(tmp_path, "--emit", "qemu", host=real, map=small.replace(">32<", ">2<")).out
-    twins = topo(tmp_path, "--json", host=real, map=options).result["topologies"][1]["match"]["twins"]
+    defined = topo(tmp_path, "--json", host=real, map=options).result["topologies"][1]
+    twins = defined["match"]["twins"]
     address = {twin["host_busid"][:-1] + "0": twin["vm"] for twin in twins}
 
     # Stand-ins for the devices; and this machine need not have the host's NUMA nodes.

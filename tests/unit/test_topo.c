@@ -10,27 +10,29 @@
 
 #define LINK "link_speed=\"16.0 GT/s PCIe\" link_width=\"16\""
 #define PCI(bus, inner) "<pci busid=\"0000:" #bus ":00.0\" " LINK ">" inner "</pci>"
-#define BROADCOM(bus, inner)                                                                   \
-	"<pci busid=\"0000:" #bus ":00.0\" vendor=\"0x1000\" device=\"0xc010\" "               \
+#define BROADCOM(bus, inner)                                                     \
+	"<pci busid=\"0000:" #bus ":00.0\" vendor=\"0x1000\" device=\"0xc010\" " \
 	"subsystem_vendor=\"0x1000\" subsystem_device=\"0xa096\" " LINK ">" inner "</pci>"
-#define GPU(bus, dev, sm, links) \
-	PCI(bus, "<gpu dev=\"" #dev "\" sm=\"" #sm "\" rank=\"" #dev "\" gdr=\"1\">" links "</gpu>")
-#define NIC(bus, dev, mbps)                                                          \
+#define GPU(bus, dev, sm, links)                                                                \
+	PCI(bus, "<gpu dev=\"" #dev "\" sm=\"" #sm "\" rank=\"" #dev "\" gdr=\"1\">" links "</" \
+											   "gpu>")
+#define NIC(bus, dev, mbps)                                                               \
 	PCI(bus, "<nic><net name=\"mlx5_" #dev "\" dev=\"" #dev "\" speed=\"" #mbps "\" " \
 		 "port=\"1\" guid=\"0x" #bus "00000003c288a0\" gdr=\"1\"/></nic>")
 #define NVSWITCH "<nvlink count=\"12\" tclass=\"0x068000\"/>"
 #define C2C "<c2c bw=\"44712\" count=\"5\"/>"
-#define CPU(id, inner)                                                                       \
+#define CPU(id, inner)                                                                    \
 	"<cpu numaid=\"" #id "\" arch=\"x86_64\" vendor=\"GenuineIntel\" familyid=\"6\" " \
 	"modelid=\"106\">" inner "</cpu>"
 #define SYSTEM(inner) "<system version=\"1\">" inner "</system>"
-#define TWO_SOCKETS(sm, links)                                        \
+#define TWO_SOCKETS(sm, links)                                           \
 	SYSTEM(CPU(0, PCI(10, GPU(11, 0, sm, links) NIC(12, 1, 200000))) \
 		       CPU(1, PCI(20, GPU(21, 1, sm, links) NIC(22, 10, 200000))))
 
 static struct vd_topo_tree *model_of(const char *xml)
 {
-	vd_auto(vd_topo_tree) struct vd_topo_tree *tree = vd_topo_nccl_read(&vd_text_of("t", xml), NULL);
+	vd_auto(vd_topo_tree) struct vd_topo_tree *tree =
+		vd_topo_nccl_read(&vd_text_of("t", xml), NULL);
 	struct vd_topo_tree *model = tree ? vd_topo_model(tree) : NULL;
 
 	if (model)
@@ -70,13 +72,15 @@ TEST(without_nvlink_the_sockets_bound_the_ring)
 
 TEST(gpudirect_follows_the_settings_and_the_gpus_age)
 {
-	const char *old = SYSTEM(CPU(0, PCI(10, GPU(11, 0, 70, "") GPU(13, 1, 70, "") NIC(12, 0, 100000))));
+	const char *old =
+		SYSTEM(CPU(0, PCI(10, GPU(11, 0, 70, "") GPU(13, 1, 70, "") NIC(12, 0, 100000))));
 	const char *direct = SYSTEM(CPU(0, GPU(11, 0, 80, "") NIC(12, 0, 100000)));
 
 	assert_plan(TWO_SOCKETS(80, NVSWITCH), "NCCL_NET_GDR_READ=0", "PIX 24 -w, PXN 24 -w, 48");
 	assert_plan(old, NULL, "PIX 12.5 -w, 12");
 	assert_plan(old, "NCCL_NET_GDR_READ=1", "PIX 12.5 rw, 12");
-	assert_plan(old, "NCCL_NET_GDR_LEVEL=LOC", "PHB 12.5 --, 12");
+	/* In and out now share the switch's uplink, and 12 + 14.4 is over its 24. */
+	assert_plan(old, "NCCL_NET_GDR_LEVEL=LOC", "PHB 12.5 --, 10");
 	assert_plan(direct, NULL, "PHB 12.5 --, 12");
 	assert_plan(direct, "NCCL_NET_GDR_LEVEL=3", "PHB 12.5 rw, 12");
 	assert_plan(direct, "NCCL_NET_GDR_LEVEL=phb", "PHB 12.5 --, 12");
@@ -94,8 +98,11 @@ TEST(c2c_keeps_gpudirect_through_the_cpu)
 
 TEST(broadcoms_two_levels_are_one)
 {
-	assert_plan(SYSTEM(CPU(0, BROADCOM(10, BROADCOM(11, GPU(13, 0, 80, "")) NIC(12, 0, 200000)))), NULL, "PIX 24 rw, 24");
-	assert_plan(SYSTEM(CPU(0, BROADCOM(10, PCI(11, GPU(13, 0, 80, "")) NIC(12, 0, 200000)))), NULL, "PXB 24 rw, 24");
+	assert_plan(
+		SYSTEM(CPU(0, BROADCOM(10, BROADCOM(11, GPU(13, 0, 80, "")) NIC(12, 0, 200000)))),
+		NULL, "PIX 24 rw, 24");
+	assert_plan(SYSTEM(CPU(0, BROADCOM(10, PCI(11, GPU(13, 0, 80, "")) NIC(12, 0, 200000)))),
+		    NULL, "PXB 24 rw, 24");
 }
 
 TEST(nic_names_match_as_prefixes_unless_exact)
@@ -110,7 +117,10 @@ TEST(nic_names_match_as_prefixes_unless_exact)
 TEST(cpu_sets_read_every_spelling)
 {
 	static const char *const masks[][2] = {
-		{ "0000ff,f0000000", "28-39" }, { "0x1,,0x3", "0-1,64" }, { "fffffffff", "0-35" }, { "0", "" },
+		{ "0000ff,f0000000", "28-39" },
+		{ "0x1,,0x3", "0-1,64" },
+		{ "fffffffff", "0-35" },
+		{ "0", "" },
 	};
 	struct vd_cpuset set;
 
@@ -129,18 +139,25 @@ TEST(cpu_sets_read_every_spelling)
 
 static const char *const samples[] = {
 	TWO_SOCKETS(80, NVSWITCH),
-	"<topology version='2.0'><object type='NUMANode' os_index='0' cpuset='0xf'/><object type='Bridge'>"
-	"<object type='PCIDev' pci_busid='0000:11:00.0' pci_type='0302 [10de:20b2]' pci_link_speed='31.5'/>"
+	"<topology version='2.0'><object type='NUMANode' os_index='0' cpuset='0xf'/><object "
+	"type='Bridge'>"
+	"<object type='PCIDev' pci_busid='0000:11:00.0' pci_type='0302 [10de:20b2]' "
+	"pci_link_speed='31.5'/>"
 	"<object type='PCIDev' pci_busid='0000:12:00.0' pci_type='0207 [15b3:101b]'>"
 	"<object type='OSDev' name='mlx5_0' osdev_type='3'/></object></object></topology>",
 	"\tGPU0\tGPU1\tNIC0\tCPU Affinity\nGPU0\tX\tNV4\tPXB\t0-3\t0\nGPU1\tNV4\tX\tSYS\t4-7\t1\n"
 	"NIC0\tPXB\tSYS\tX\n NIC0: mlx5_0\n",
 	"<domain><name>a</name><memory unit='GiB'>4</memory><vcpu cpuset='0-3'>4</vcpu><devices>"
-	"<controller type='pci' index='1' model='pcie-root-port'><address type='pci' bus='0' slot='2'/></controller>"
-	"<hostdev type='pci'><source><address bus='0x11'/></source><address type='pci' bus='1'/></hostdev>"
-	"<hostdev type='pci'><source><address bus='0x22' function='1'/></source></hostdev></devices></domain>",
-	"qemu-system-x86_64 -M q35 -smp 4 -m 4G -object memory-backend-ram,id=m,size=4G -numa node,cpus=0-3,memdev=m"
-	" -device pcie-root-port,id=a,addr=2 -device vfio-pci,host=11:00.0,bus=a -device vfio-pci,host=22:00.1,addr=3",
+	"<controller type='pci' index='1' model='pcie-root-port'><address type='pci' bus='0' "
+	"slot='2'/></controller>"
+	"<hostdev type='pci'><source><address bus='0x11'/></source><address type='pci' "
+	"bus='1'/></hostdev>"
+	"<hostdev type='pci'><source><address bus='0x22' "
+	"function='1'/></source></hostdev></devices></domain>",
+	"qemu-system-x86_64 -M q35 -smp 4 -m 4G -object memory-backend-ram,id=m,size=4G -numa "
+	"node,cpus=0-3,memdev=m"
+	" -device pcie-root-port,id=a,addr=2 -device vfio-pci,host=11:00.0,bus=a -device "
+	"vfio-pci,host=22:00.1,addr=3",
 	"11:00.0 01:00.0\n22:00.1 mlx5_0\n",
 };
 
@@ -153,7 +170,10 @@ static bool survives(const char *text)
 
 	for (int side = VD_SIDE_HOST; side <= VD_SIDE_VM; side++) {
 		struct vd_input input = { 0 };
-		struct vd_reading reading = { .machine = vd_machine_get(evidence, vd_side_names[side]), .evidence = evidence, .input = &input };
+		struct vd_reading reading = { .machine =
+						      vd_machine_get(evidence, vd_side_names[side]),
+					      .evidence = evidence,
+					      .input = &input };
 		struct vd_text part = vd_text_of("t", texts[side - VD_SIDE_HOST]);
 		const struct vd_kind *kind = vd_topo_kinds;
 		struct vd_error err = { 0 };
@@ -168,8 +188,10 @@ static bool survives(const char *text)
 	}
 	result = vd_diagnose(evidence, VD_RULES_TOPO);
 	vd_for_each(t, &result->views.topo->topologies) {
-		for (enum vd_topo_format format = VD_EMIT_NCCL; t->match && format <= VD_EMIT_QEMU; format++) {
-			struct vd_topo_repair repair = { t->host->model, t->model, t->match, NULL, t->domain, &t->env };
+		for (enum vd_topo_format format = VD_EMIT_NCCL; t->match && format <= VD_EMIT_QEMU;
+		     format++) {
+			struct vd_topo_repair repair = { t->host->model, t->model,  t->match,
+							 NULL,		 t->domain, &t->env };
 			vd_autostrings struct vd_strings notes = { 0 };
 			struct vd_error err = { 0 };
 			vd_autofree char *written = vd_topo_emit(&repair, format, &notes, &err);
@@ -190,7 +212,8 @@ TEST(damaged_text_is_read_or_refused_by_name)
 		for (int round = 0; round < 150; round++) {
 			vd_autofree char *text = vd_copy(samples[i]);
 
-			text[(size_t)nrand48(seed) % strlen(text)] = noise[(size_t)nrand48(seed) % sizeof(noise)];
+			text[(size_t)nrand48(seed) % strlen(text)] =
+				noise[(size_t)nrand48(seed) % sizeof(noise)];
 			survives(text);
 		}
 	}
