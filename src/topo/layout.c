@@ -83,7 +83,8 @@ static void place_others(struct planner *p)
 		     gpu++) {
 			if (p->devices[gpu] == VD_TOPO_NONE ||
 			    vd_topo_at(p->host, p->devices[gpu])->kind != VD_TOPO_GPU ||
-			    strncmp(own, hostdevs[gpu].host_busid, (size_t)(dot - own) + 1) != 0)
+			    strncmp(own, vd_or(hostdevs[gpu].host_busid, ""),
+				    (size_t)(dot - own) + 1) != 0)
 				continue;
 			places[i] = (struct vd_layout_place){ places[gpu].port, dot[1] & 7, false };
 			places[gpu].multifunction = true;

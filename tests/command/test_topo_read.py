@@ -122,10 +122,14 @@ def test_a_hypervisors_pci_tree_and_a_definition_are_enough(tmp_path):
         [nic.busid for nic in real.nics]
     for fix in run.finding("guest-topology-flat")["fix"]:
         assert vmdiag(*shlex.split(fix["command"])[1:], cwd=tmp_path).status == 1
-    for repair in ("--map", "new-domain.xml"), ("--map", "map.txt", "--vm", "nccl-topo.xml"):
-        again = topo(tmp_path, "--json", *repair, host=real.hex())
-        assert again.result["prediction"]["vm"]["ring"]["total"] == 48
-        assert "guest-topology-flat" in again.result["passed"]
+    # These cards have no NVLink, so their rings cross the uplinks of QEMU's switches.
+    assert "needed as well" in (tmp_path / "new-domain.xml").read_text()
+    rebuilt = topo(tmp_path, "--json", "--map", "new-domain.xml", host=real.hex())
+    assert rebuilt.alarms == ["topo-link-speed-wrong"]
+    told = topo(tmp_path, "--json", "--map", "map.txt", "--vm", "nccl-topo.xml", host=real.hex())
+    plans = told.result["prediction"]
+    assert plans["vm"]["ring"]["total"] == plans["host"]["ring"]["total"]
+    assert "guest-topology-flat" in told.result["passed"]
 
 
 def test_a_port_that_is_down_does_not_make_its_gpus_far(tmp_path):
