@@ -233,8 +233,11 @@ static char *cell_fault(const struct vd_topology *t, const struct vd_topo_cell *
 	struct vd_cpuset vcpus = vd_cpuset_of(cell->cpus), cpus = { 0 }, nodes,
 			 gpus = nodes_of_gpus(t, cell);
 	struct vd_cpuset memory = vd_cpuset_of(vd_or(cell->host_nodes, domain->host_nodes));
+	struct vd_cpuset process = vd_cpuset_of(domain->host_cpus);
+	struct vd_cpuset process_nodes = nodes_touched(host, &process);
 	/* Memory follows a cpuset; and for all that is known, a lone cell's host has one node. */
-	bool whole_process = (domain->host_cpus || !host->count) && domain->cells.count < 2;
+	bool confined =
+		host->count ? vd_cpuset_count(&process_nodes) == 1 : domain->cells.count < 2;
 	int unpinned = 0;
 
 	for (int vcpu = 0; vcpu < VD_TOPO_MAX_VCPUS; vcpu++) {
@@ -252,9 +255,9 @@ static char *cell_fault(const struct vd_topology *t, const struct vd_topo_cell *
 	if (unpinned)
 		return vd_format("%d of its %d vCPUs are not pinned", unpinned,
 				 vd_cpuset_count(&vcpus));
-	if (vd_cpuset_count(&nodes) > 1 || (!domain->pins.count && domain->cells.count > 1))
+	if (vd_cpuset_count(&nodes) > 1 || (!domain->pins.count && !host->count && !confined))
 		return vd_copy("its vCPUs may run on several host nodes");
-	if (vd_cpuset_count(&memory) != 1 && !(whole_process && !vd_cpuset_count(&memory)))
+	if (vd_cpuset_count(&memory) != 1 && !confined)
 		return vd_copy("its memory is not bound to one host node");
 	if (vd_cpuset_count(&nodes) && vd_cpuset_count(&memory) &&
 	    !vd_cpuset_shared(&nodes, &memory))

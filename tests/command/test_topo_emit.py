@@ -54,14 +54,16 @@ def test_a_flattened_and_shuffled_host_comes_back(tmp_path, seed):
         device.speed, device.width = "Unknown", 0
     (tmp_path / "repair.xml").write_text(
         topo(tmp_path, "--emit", "nccl", host=real, vm=flat, map=columns(guest)).out)
-    # Which of two equal GPUs relays for a NIC goes by their numbers, which the shuffle changes.
+    # Which of two equal GPUs relays for a NIC goes by their numbers, which the shuffle changes. So
+    # paths are compared without PXN, and with it only the rings.
+    pxn = seed % 2
     run = topo(tmp_path, "--json", "--env", "NCCL_TOPO_FILE=repair.xml", "--env",
-               "NCCL_PXN_DISABLE=1", host=real, vm=flat, map=columns(guest))
+               f"NCCL_PXN_DISABLE={1 - pxn}", host=real, vm=flat, map=columns(guest))
     host_names = {getattr(d, "name", d.busid): d.busid for d in each(Gpu, real) + each(Nic, real)}
     guest_names = {getattr(d, "name", d.busid): d.real[:-1] + "0" for d in flat[0].children}
     plans = run.result["prediction"]
-    assert paths(plans["vm"], guest_names) == paths(plans["host"], host_names)
-    assert plans["vm"]["ring"]["total"] == pytest.approx(plans["host"]["ring"]["total"], rel=0.1)
+    assert pxn or paths(plans["vm"], guest_names) == paths(plans["host"], host_names)
+    assert plans["vm"]["ring"]["total"] == plans["host"]["ring"]["total"]
     assert set(run.alarms) <= {"nic-far-from-gpu"}
 
 
