@@ -1,5 +1,6 @@
 /* The only place that writes an ACS command. */
 #include "diag/pci_rules.h"
+#include "pci/identity.h"
 
 bool vd_pci_ports_add(struct vd_pci_nodes *ports, const struct vd_pci_node *port)
 {
@@ -37,13 +38,12 @@ static unsigned offered(const struct vd_pci_node *port, unsigned bits)
 					       bits;
 }
 
-/* In config_acs an x keeps what the firmware set, not the kernel's default: so isolation is spelt
- * out. */
+/* In config_acs an x keeps what the firmware set, so the bits that are on now are spelt out. */
 static void add_boot_flags(struct vd_buffer *flags, const struct vd_pci_node *port, unsigned set,
 			   unsigned clear)
 {
-	unsigned kept = (unsigned)port->f->acs_control.value & VD_ACS_DIRECT_TRANS;
-	unsigned ones = set | offered(port, VD_ACS_ISOLATING | kept);
+	unsigned kept = (unsigned)port->f->acs_control.value & (VD_ACS_ISOLATING | VD_ACS_DIRECT_TRANS);
+	unsigned ones = set | kept;
 
 	for (unsigned bit = 1U << (VD_ACS_BITS - 1); bit; bit >>= 1)
 		vd_buffer_addf(flags, "%s", clear & bit ? "0" : ones & bit ? "1" : "x");
@@ -56,12 +56,30 @@ static void add_setpci(struct vd_buffer *lines, const char *port, unsigned value
 		       lines->size_bytes ? "\n" : "", port, value & mask, mask);
 }
 
+/* --role is believed, but a slip in it must not end the guests' isolation unannounced. */
+static void doubt_bare_metal(struct vd_finding *finding, const struct vd_pci_survey *survey)
+{
+	vd_for_each(node, &survey->tree->nodes) {
+		if (!vd_pci_is_passed_through(node->f))
+			continue;
+
+		vd_autofree char *text = vd_format(
+			"First make sure that this is bare metal: %s holds %s, as it does for a VM. If a VM "
+			"has it, change nothing, and run again with --role hypervisor.",
+			node->f->driver, node->f->busid);
+
+		vd_fix(finding, VD_AT_HOST, text);
+		return;
+	}
+}
+
 void vd_acs_advise(struct vd_finding *finding, const struct vd_pci_survey *survey,
 		   const struct vd_pci_nodes *ports, const struct vd_acs_change *change)
 {
 	vd_autobuffer struct vd_buffer command = { 0 }, undo = { 0 }, flags = { 0 };
 	unsigned clear = change->clear &
 			 (survey->role == VD_ROLE_BARE_METAL ? ~0U : ~(unsigned)VD_ACS_ISOLATING);
+	unsigned required = survey->role == VD_ROLE_HYPERVISOR ? VD_ACS_ISOLATING : 0;
 	bool ends_redirect = clear & VD_ACS_REDIRECT;
 
 	vd_for_each(each, ports) {
@@ -79,11 +97,13 @@ void vd_acs_advise(struct vd_finding *finding, const struct vd_pci_survey *surve
 		add_setpci(&undo, busid.text, before, mask);
 		vd_buffer_addf(&flags, "%s", flags.size_bytes ? ";" : "");
 		if (!ends_redirect)
-			add_boot_flags(&flags, port, set, clear);
+			add_boot_flags(&flags, port, set | offered(port, required), clear);
 		vd_buffer_addf(&flags, "%s", busid.text);
 	}
 	if (!command.size_bytes)
 		return;
+	if (ends_redirect)
+		doubt_bare_metal(finding, survey);
 
 	vd_autofree char *boot = vd_format(
 		"Boot with \"pci=%s=%s\" (one word, in its quotes for GRUB; Linux %s or later). "

@@ -159,7 +159,7 @@ static void report_redirect(const struct vd_pci_survey *survey, struct vd_verdic
 	if (!finding)
 		return;
 	vd_acs_advise(finding, survey, ports,
-		      &(struct vd_acs_change){ .clear = VD_ACS_ISOLATING,
+		      &(struct vd_acs_change){ .clear = VD_ACS_REDIRECT,
 					       .text = "Turn redirect off on these ports. It ends "
 						       "the isolation of the devices "
 						       "below them, so never do it on a machine "
@@ -181,6 +181,9 @@ static bool check_redirect_on(const struct vd_machine *m, struct vd_verdict *v)
 
 		if (!has_known_turn(survey, pair, v) || is_spared_by_ats(survey, pair, v))
 			continue;
+		if (pair->nic_requests.turns_at == VD_TURN_UNKNOWN)
+			vd_not_checked(v, "%s has EgressCtrl set, and the vector that then decides "
+					  "is not read", pair->route.port_a->f->busid);
 
 		bool redirected = vd_acs_on(pair->route.port_a, VD_ACS_REDIRECT) ||
 				  vd_acs_on(pair->route.port_b, VD_ACS_REDIRECT);
@@ -385,10 +388,15 @@ static bool check_redirect_mixed(const struct vd_machine *m, struct vd_verdict *
 		"Only one of ReqRedir and CmpltRedir is set, so the root complex sees one half of "
 		"a transaction, and transfers can fail.");
 
-	if (finding) {
-		vd_acs_advise(finding, survey, &ports, &by_role[survey->role]);
-		mark_slowed(finding, survey);
+	if (!finding)
+		return true;
+	vd_for_each(port, &ports) {
+		if (survey->role == VD_ROLE_HYPERVISOR && !vd_acs_on(*port, VD_ACS_REQ_REDIR))
+			vd_cite(finding, "%s: without ReqRedir, a guest's DMA can also bypass the IOMMU",
+				(*port)->f->busid);
 	}
+	vd_acs_advise(finding, survey, &ports, &by_role[survey->role]);
+	mark_slowed(finding, survey);
 	return true;
 }
 
@@ -456,6 +464,10 @@ static bool check_isolation_off(const struct vd_machine *m, struct vd_verdict *v
 	vd_for_each(port, &path) {
 		if (is_open(*port))
 			vd_pci_ports_add(&ports, *port);
+		else if (in_use && (*port)->type == VD_PCI_DOWNSTREAM_PORT &&
+			 !vd_acs_offers(*port, VD_ACS_REQ_REDIR))
+			vd_not_checked(v, "a switch above a guest's device offers no ACS redirect, which "
+					  "is safe only if one guest has all of that switch's devices");
 	}
 	if (survey->role)
 		report_isolation(survey, v, &ports, !in_use && survey->drivers_known);

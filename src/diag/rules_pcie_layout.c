@@ -1,4 +1,4 @@
-/* The hardware as it is seated and mapped: links, their errors, BARs, and how far the NICs are. */
+/* The hardware as it is seated and mapped: links, BARs, the IOMMU, and how far the NICs are. */
 #include "diag/pci_rules.h"
 #include "pci/identity.h"
 
@@ -12,6 +12,8 @@
 #define FAR_BELOW 4
 /* The size that a GPU falls back to when it may not have more. */
 #define LEGACY_BAR_BYTES (256 * (int64_t)VD_MIB)
+/* A BAR1 of this size is over a quarter of the memory of most GPUs. */
+#define AMPLE_BAR_BYTES (16 * (int64_t)VD_GIB)
 /* AMD's IOMMU reserves this range for HyperTransport, and maps nothing in it. */
 #define AMD_HOLE_START 0xfd00000000ULL
 #define AMD_HOLE_END 0x10000000000ULL
@@ -266,6 +268,9 @@ static void check_bar(const struct vd_pci_survey *survey, struct vd_verdict *v,
 
 	if (!whole_bytes)
 		whole_bytes = bar->max_size_bytes.value;
+	if (!whole_bytes && size_bytes > LEGACY_BAR_BYTES && size_bytes < AMPLE_BAR_BYTES)
+		vd_not_checked(v, "a GPU's BAR1 has %s, but the size of its memory is not shown; "
+				  "add the output of `nvidia-smi -q`", vd_size_text((uint64_t)size_bytes).text);
 	if (size_bytes > LEGACY_BAR_BYTES && size_bytes > whole_bytes / FAR_BELOW)
 		return;
 
@@ -343,6 +348,75 @@ static bool check_bar_in_amd_hole(const struct vd_machine *m, struct vd_verdict 
 			      "`dmesg`, taken after `vmdiag rdma --cuda` in the guest");
 }
 
+/* From files, only the kernel log's default domain tells, and a group may have been given another. */
+static bool is_translated(const struct vd_pci_function *f, struct vd_verdict *v)
+{
+	const struct vd_machine *m = v->machine;
+
+	if (m->pci->live) {
+		if (f->iommu_group.known && !f->iommu_domain)
+			vd_not_checked(v, "this kernel does not show an IOMMU group's type");
+		return vd_starts(f->iommu_domain, "DMA");
+	}
+	if (!m->gpu->iommu_translates.value)
+		return false;
+	if (f->iommu_group.known || m->gpu->iommu_groups_formed.value)
+		return true;
+	vd_not_checked(v, "nothing shows whether an IOMMU is on; give the whole of `dmesg`");
+	return false;
+}
+
+static void check_domain(const struct vd_pci_node *node, struct vd_verdict *v)
+{
+	bool live = v->machine->pci->live;
+
+	if (!is_translated(node->f, v) || vd_pci_is_passed_through(node->f))
+		return;
+	if (vd_machine_role(v->machine) != VD_ROLE_BARE_METAL) {
+		vd_not_checked(v,
+			       "the IOMMU translates, which slows bare metal and is harmless on a "
+			       "hypervisor; say which this is with --role");
+		return;
+	}
+
+	struct vd_finding *finding =
+		vd_found(v, live ? VD_OBSERVED : VD_SUSPECTED, node->f->busid,
+			 "The IOMMU translates these devices' DMA, so transfers between them go "
+			 "through the root complex, and can be slow or hang.");
+
+	if (live)
+		vd_cite(finding, "%s: IOMMU group %lld has type %s", node->f->busid,
+			(long long)node->f->iommu_group.value, node->f->iommu_domain);
+	else
+		vd_cite(finding, "the kernel log has \"iommu: Default domain type: Translated\"");
+	vd_fix(finding, VD_AT_HOST,
+	       "Add iommu=pt (on Arm, iommu.passthrough=1) to the kernel command line, and reboot. "
+	       "The IOMMU stays on, but no longer guards memory from the host's own devices.",
+	       .undo = "# take the flag off again, and reboot",
+	       .persist = "The kernel command line keeps it.");
+}
+
+static bool check_iommu_translating(const struct vd_machine *m, struct vd_verdict *v)
+{
+	const struct vd_pci_survey *survey = vd_pcie_host_survey(m, v);
+
+	if (!survey)
+		return false;
+	/* A lone GPU has no peer. */
+	if (survey->gpus.count < 2 && !vd_pcie_pair_survey(m, v))
+		return false;
+	if (survey->role == VD_ROLE_HYPERVISOR || survey->nvidia_cpu)
+		return true;
+	if (!m->pci->live && !(m->gpu && m->gpu->iommu_translates.known))
+		return vd_no_evidence(v, "lspci does not show the IOMMU's mode; run `vmdiag pci` on the "
+					 "machine, or give `vmdiag diagnose` its dmesg as well");
+	vd_for_each(gpu, &survey->gpus)
+		check_domain(*gpu, v);
+	vd_for_each(pair, &survey->pairs)
+		check_domain(pair->card->node, v);
+	return true;
+}
+
 static bool has_near_pair(const struct vd_pci_survey *survey, const struct vd_pci_node *gpu)
 {
 	vd_for_each(pair, &survey->pairs) {
@@ -412,6 +486,7 @@ static bool check_far_nics(const struct vd_machine *m, struct vd_verdict *v)
 }
 
 const struct vd_rule vd_pcie_layout_rules[] = {
+	{ VD_IOMMU_TRANSLATING, .each = check_iommu_translating },
 	{ VD_PCIE_ERRORS, .each = check_errors },
 	{ VD_PCIE_LINK_DEGRADED, .each = check_links },
 	{ VD_BAR1_SMALL, .each = check_bars },

@@ -1,4 +1,4 @@
-/* How the NIC addresses and orders its requests: ATS, the IOMMU, relaxed ordering, read windows. */
+/* How the NIC addresses and orders its requests: ATS, relaxed ordering, read windows. */
 #include "diag/pci_rules.h"
 #include "pci/identity.h"
 
@@ -326,54 +326,6 @@ static bool check_ats_unused(const struct vd_machine *m, struct vd_verdict *v)
 	return true;
 }
 
-static void check_domain(const struct vd_pci_node *node, struct vd_verdict *v)
-{
-	if (node->f->iommu_group.known && !node->f->iommu_domain)
-		vd_not_checked(v, "this kernel does not show an IOMMU group's type");
-	if (!vd_starts(node->f->iommu_domain, "DMA") || vd_pci_is_passed_through(node->f))
-		return;
-	if (vd_machine_role(v->machine) != VD_ROLE_BARE_METAL) {
-		vd_not_checked(v,
-			       "the IOMMU translates, which slows bare metal and is harmless on a "
-			       "hypervisor; say which this is with --role");
-		return;
-	}
-
-	struct vd_finding *finding =
-		vd_found(v, VD_OBSERVED, node->f->busid,
-			 "The IOMMU translates these devices' DMA, so transfers between them go "
-			 "through the root complex, and can be slow or hang.");
-
-	vd_cite(finding, "%s: IOMMU group %lld has type %s", node->f->busid,
-		(long long)node->f->iommu_group.value, node->f->iommu_domain);
-	vd_fix(finding, VD_AT_HOST,
-	       "Add iommu=pt (on Arm, iommu.passthrough=1) to the kernel command line, and reboot. "
-	       "The IOMMU stays on, but no longer guards memory from the host's own devices.",
-	       .undo = "# take the flag off again, and reboot",
-	       .persist = "The kernel command line keeps it.");
-}
-
-static bool check_iommu_translating(const struct vd_machine *m, struct vd_verdict *v)
-{
-	const struct vd_pci_survey *survey = vd_pcie_host_survey(m, v);
-
-	if (!survey)
-		return false;
-	/* A lone GPU has no peer. */
-	if (survey->gpus.count < 2 && !vd_pcie_pair_survey(m, v))
-		return false;
-	if (survey->role == VD_ROLE_HYPERVISOR || survey->nvidia_cpu)
-		return true;
-	if (!m->pci->live)
-		return vd_no_evidence(
-			v, "lspci does not show the IOMMU's mode; run `vmdiag pci` on the machine");
-	vd_for_each(gpu, &survey->gpus)
-		check_domain(*gpu, v);
-	vd_for_each(pair, &survey->pairs)
-		check_domain(pair->card->node, v);
-	return true;
-}
-
 /* The PFs of the rails. A VF's Device Control has no say. False if there is none. */
 static bool list_rail_pfs(const struct vd_pci_survey *survey, struct vd_pci_nodes *pfs,
 			  struct vd_verdict *v)
@@ -382,7 +334,7 @@ static bool list_rail_pfs(const struct vd_pci_survey *survey, struct vd_pci_node
 		vd_for_each(each, &nic->functions) {
 			const struct vd_pci_node *node = *each;
 
-			if (nic->left_out || node->is_vf || vd_pci_is_emulated(node->f))
+			if (nic->left_out || node->is_vf || vd_pci_is_emulated(node->f) || !vd_pci_is_rdma_nic(node->f))
 				continue;
 			if (node->f->relaxed_ordering.known &&
 			    node->f->max_read_request_bytes.known)
@@ -392,6 +344,16 @@ static bool list_rail_pfs(const struct vd_pci_survey *survey, struct vd_pci_node
 		}
 	}
 	return pfs->count || vd_no_evidence(v, "no RDMA NIC's PF was found");
+}
+
+static bool crosses_by_ats(const struct vd_pci_survey *survey, const struct vd_pci_node *pf)
+{
+	vd_for_each(pair, &survey->pairs) {
+		if (pair->card->node->card == pf->card && pair->nic_requests.only_if &&
+		    pair->nic_requests.turns_at == VD_TURN_SWITCH)
+			return true;
+	}
+	return false;
 }
 
 static bool check_ordering_bit(const struct vd_machine *m, struct vd_verdict *v)
@@ -414,7 +376,10 @@ static bool check_ordering_bit(const struct vd_machine *m, struct vd_verdict *v)
 				 "on bare metal.");
 
 		vd_cite(finding, "%s: DevCtl RlxdOrd-", pf->f->busid);
-		if (survey->role == VD_ROLE_BARE_METAL)
+		if (crosses_by_ats(survey, pf))
+			vd_cite(finding, "%s: its switch port has DirectTrans, with which strictly "
+					 "ordered transfers can fail outright", pf->f->busid);
+		else if (survey->role == VD_ROLE_BARE_METAL)
 			finding->loss_share = vd_real(BARE_METAL_ORDERING_LOSS);
 		advise_devctl(finding,
 			      "Allow relaxed ordering, unless the CPU is a Haswell or Broadwell "
@@ -578,7 +543,6 @@ const struct vd_rule vd_pcie_nic_rules[] = {
 	{ VD_ATS_OFF, .each = check_ats_off_in_guest },
 	{ VD_ATS_OFF, .each = check_ats_off_in_firmware },
 	{ VD_ATS_UNUSED, .each = check_ats_unused },
-	{ VD_IOMMU_TRANSLATING, .each = check_iommu_translating },
 	{ VD_RELAXED_ORDERING_OFF, .each = check_ordering_bit },
 	{ VD_RELAXED_ORDERING_OFF, .each = check_ordering_setting },
 	{ VD_READ_WINDOW_SMALL, .each = check_read_requests },

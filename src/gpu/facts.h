@@ -139,6 +139,8 @@ struct vd_gpu_facts {
 	char *kernel_log_error;
 	VD_ARRAY(struct vd_gpu_xid) xids;
 	VD_ARRAY(struct vd_iommu_fault) iommu_faults;
+	struct vd_bool iommu_translates; /* the default domain; logged also where no IOMMU is on */
+	struct vd_bool iommu_groups_formed;
 
 	struct vd_dcgm_result *dcgm;
 };

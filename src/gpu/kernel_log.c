@@ -20,6 +20,7 @@
 #define KMSG_RECORD_BYTES 8192
 /* A file is a kernel log if this many of its lines are stamped like one. */
 #define STAMPED_LINES 3
+#define DOMAIN_MARK "iommu: Default domain type: "
 
 struct reader {
 	struct vd_gpu_facts *facts;
@@ -205,6 +206,16 @@ static void add_fault(struct reader *reader, const char *busid, const char *addr
 	}
 }
 
+static void read_iommu_mode(struct vd_gpu_facts *facts, const char *line)
+{
+	const char *type = vd_after(line, DOMAIN_MARK);
+
+	if (vd_starts(type, "Translated") || vd_starts(type, "Passthrough"))
+		facts->iommu_translates = vd_bool(*type == 'T');
+	else if (vd_has(line, "Adding to iommu group"))
+		facts->iommu_groups_formed = vd_bool(true);
+}
+
 static void read_line(struct reader *reader, const char *line)
 {
 	const char *driver = strstr(line, "NVRM: ");
@@ -213,6 +224,7 @@ static void read_line(struct reader *reader, const char *line)
 	struct vd_short_text busid;
 	bool has_device = !driver && !intel && read_device_prefix(reader, line, &busid);
 
+	read_iommu_mode(reader->facts, line);
 	if (driver)
 		read_driver_line(reader, driver);
 	else if (intel && scan_address(vd_after(intel, "Request device ["), &busid))
@@ -252,7 +264,7 @@ static bool is_stamped(const char *line)
 bool vd_kernel_log_recognise(const struct vd_text *text)
 {
 	static const char *const marks[] = { "NVRM: ", "DMAR: [DMA", "DMAR:[DMA", "IO_PAGE_FAULT",
-					     "] Linux version " };
+					     "] Linux version ", DOMAIN_MARK };
 	vd_autolines struct vd_lines lines = vd_lines_of(text);
 	int stamped = 0;
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from harness import vmdiag
-from pci_machines import CR, DT, ISOLATING, RR, SV, TB, UF, Machine, server
+from pci_machines import CR, DT, EC, ISOLATING, RR, SV, TB, UF, Machine, server
 
 ACS_IDS = {"acs-redirect-on", "acs-direct-trans-off", "acs-translation-blocked",
            "acs-redirect-mixed", "acs-isolation-off"}
@@ -42,8 +42,43 @@ def test_redirect_on_bare_metal_names_the_ports_on_the_path_and_no_others():
     before = machine.hex()
     machine.run_fix(finding["fix"][0]["command"])
     assert machine.check("bare-metal").alarms == []
+    assert machine.nics[0].parent.acs == SV | UF
     machine.run_fix(finding["fix"][0]["undo"])
     assert machine.hex() == before
+
+
+def test_a_stated_role_that_the_drivers_contradict_is_questioned_before_the_fix():
+    machine = server("hypervisor")
+    set_switch_ports(machine, ISOLATING)
+    first, second = machine.check("bare-metal").finding("acs-redirect-on")["fix"]
+    assert "vfio-pci" in first["text"] and "command" not in first
+    assert "setpci" in second["command"]
+
+
+def test_the_boot_flag_turns_on_no_redirect_that_was_off():
+    machine = server("bare-metal", switches=1)
+    machine.nics[0].ats = True
+    machine.nics[0].parent.acs = SV | TB
+    (fix,) = machine.check().finding("acs-translation-blocked")["fix"]
+    assert "config_acs=xxxxx01@" in fix["persist"]
+
+
+def test_ports_whose_routing_is_not_known_do_not_pass():
+    machine = server("bare-metal")
+    machine.nics[0].parent.acs_offered, machine.nics[0].parent.acs = 0x7F, EC
+    assert "EgressCtrl" in machine.check("bare-metal").not_checked["acs-redirect-on"]
+    machine = server("hypervisor")
+    set_switch_ports(machine, None)
+    assert "offers no ACS" in machine.check().not_checked["acs-isolation-off"]
+
+
+def test_evidence_says_what_else_a_fault_breaks():
+    machine = server("hypervisor", switches=1)
+    machine.nics[0].devctl &= ~0x10
+    machine.gpus[0].parent.acs &= ~RR
+    run = machine.check()
+    assert "bypass the IOMMU" in run.finding("acs-redirect-mixed")["evidence"][-1]
+    assert "fail outright" in run.finding("relaxed-ordering-off")["evidence"][-1]
 
 
 def test_bare_metal_may_keep_source_validation_or_a_working_ats_path():

@@ -236,3 +236,26 @@ def test_an_installed_mlxconfig_is_asked_about_each_card(tmp_path):
     run = live(tmp_path, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
     assert run.finding("read-window-small")["subjects"] == [machine.nics[1].busid]
     assert machine.nics[0].busid in run.not_checked["read-window-small"]
+
+
+@pytest.mark.parametrize("domain, groups, role, state", [
+    ("Translated", True, "bare-metal", "found"), ("Passthrough", True, "bare-metal", "passed"),
+    ("Translated", False, "bare-metal", "not checked"),
+    ("Translated", True, "hypervisor", "passed")])
+def test_the_kernel_log_shows_the_iommus_mode(tmp_path, domain, groups, role, state):
+    (tmp_path / "lspci").write_text(server(role).hex())
+    (tmp_path / "dmesg").write_text(
+        f"[    1.2] iommu: Default domain type: {domain}\n"
+        + "[    1.9] pci 0000:10:02.0: Adding to iommu group 4\n" * groups)
+    run = vmdiag("diagnose", "lspci", "dmesg", "--role", role, "--json", cwd=tmp_path)
+    assert "iommu-translating" in {"found": run.alarms, "passed": run.result["passed"],
+                                   "not checked": run.not_checked}[state]
+
+
+def test_a_gpu_named_as_the_other_end_is_not_tuned_like_a_nic():
+    machine = server("bare-metal")
+    first, second = machine.gpus
+    second.devctl = 0x2020
+    run = machine.check("bare-metal", "--gpu", first.busid, "--nic", second.busid)
+    assert not {"read-window-small", "relaxed-ordering-off"} & {
+        finding["id"] for finding in run.result["findings"]}
