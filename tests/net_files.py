@@ -10,7 +10,7 @@ def mac_of(node, nic):
 
 
 def device(nic, node=1, *, gbps=200, mtu=4096, layer="Ethernet", state="ACTIVE", part=4123,
-           card=None, ip="default"):
+           card=None, ip="default", board="MT_01"):
     """One device of `ibv_devinfo -v`. On Ethernet it has 10.NIC.NODE.1, or `ip`, or None."""
     gids = [f"fe80::ff:fe00:{node:x}{nic:02x}"]
     if layer == "Ethernet":
@@ -24,6 +24,7 @@ def device(nic, node=1, *, gbps=200, mtu=4096, layer="Ethernet", state="ACTIVE",
 \tnode_guid:\t\t\t0c42:a103:{node:04x}:{nic + 1:04x}
 \tsys_image_guid:\t\t\t0c42:a103:{node:04x}:{(nic if card is None else card) + 1:04x}
 \tvendor_part_id:\t\t\t{part}
+\tboard_id:\t\t\t{board}
 \t\tport:\t1
 \t\t\tstate:\t\t\tPORT_{state} ({STATES[state]})
 \t\t\tactive_mtu:\t\t{mtu} ({MTU_CODES[mtu]})

@@ -85,6 +85,10 @@ static int read_side(struct vd_evidence *evidence, const struct vd_strings *file
 		return -1;
 	if (has_counters(evidence, series))
 		return 0;
+	/* A listing of a driver's queues alone is readable, and leaves every check unmade. */
+	if (evidence->inputs.count &&
+	    vd_same(evidence->inputs.at[evidence->inputs.count - 1].kind, "counters"))
+		return 0;
 	return vd_fail(err, VD_ERR_INPUT,
 		       "%s: holds no NIC counters; save them with 'ethtool -S IF', 'grep -r . "
 		       "/sys/class/infiniband/*/ports/*/hw_counters' or 'vmdiag capture'",

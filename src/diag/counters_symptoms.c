@@ -24,6 +24,11 @@
 #define WAIT_TICKS_PER_PACKET 4
 /* A port that waits and still sends at this share of its rate is merely full. */
 #define FULL_RATE_SHARE 0.9
+/* Rails carry equal loads, so one that sends this much less and waits this much more is held back.
+ */
+#define HELD_BACK_SHARE 0.8
+#define WAIT_SIBLING_FACTOR 10
+#define WAIT_MIN_TICKS_PER_PACKET 0.1
 
 #define STALL_PERCENT 30
 #define SIGNAL_ERRORS_PER_S 1
@@ -55,6 +60,14 @@ static struct vd_symptom only(enum vd_sighting sighting)
 static struct vd_symptom seen(enum vd_severity severity, enum vd_certainty certainty, double size)
 {
 	return (struct vd_symptom){ VD_SIGHT_SEEN, severity, certainty, .size = size };
+}
+
+static struct vd_symptom unclear(const char *why)
+{
+	struct vd_symptom symptom = only(VD_SIGHT_UNCLEAR);
+
+	snprintf(symptom.text, sizeof(symptom.text), "%s", why);
+	return symptom;
 }
 
 /* The totals from `first` to `last` stand together in struct vd_totals. */
@@ -171,6 +184,9 @@ static struct vd_symptom pauses(const struct vd_growth *row, bool sent)
 		cite_counters(&symptom, row, frames, frames);
 		cite_counters(&symptom, row, duration, duration);
 		conclude(&symptom, ": %s", verdict);
+		if (!symptom.loss_share.known && duration_us.value)
+			conclude(&symptom, ", and %s s paused in all",
+				 vd_number_text((double)duration_us.value / 1e6).text);
 	}
 	return symptom;
 }
@@ -180,20 +196,50 @@ struct vd_symptom vd_pauses_sent(const struct vd_scene *scene)
 	return pauses(scene->row, true);
 }
 
+static double packets_sent(const struct vd_growth *row)
+{
+	return VD_MAX((double)row->totals.tx_packets.value,
+		      (double)row->totals.tx_bytes.value / VD_FULL_MTU_BYTES);
+}
+
+/*
+ * What the NIC sent, as a share of the median of those that waited far less per packet. That stands
+ * in for its rate where there is no time. Unknown if there is no such NIC.
+ */
+static struct vd_real share_of_unhindered(const struct vd_scene *scene, double ticks_per_packet)
+{
+	vd_autoarray struct vd_reals sent = { 0 };
+
+	vd_for_each(other, scene->siblings) {
+		double packets = packets_sent(other);
+
+		if (other != scene->row && vd_same(other->step, scene->row->step) &&
+		    packets >= LOAD_MIN_PACKETS && other->totals.xmit_wait_ticks.known &&
+		    WAIT_SIBLING_FACTOR * (double)other->totals.xmit_wait_ticks.value <
+			    ticks_per_packet * packets)
+			*vd_push(&sent) = packets;
+	}
+	if (!sent.count)
+		return (struct vd_real){ 0 };
+	return vd_real(packets_sent(scene->row) / vd_median(sent.at, sent.count));
+}
+
 /* InfiniBand has credits for pauses. The length of a tick is the device's own. */
 static struct vd_symptom credit_waits(const struct vd_scene *scene)
 {
 	const struct vd_growth *row = scene->row;
 	const struct vd_totals *totals = &row->totals;
-	double packets = VD_MAX((double)totals->tx_packets.value,
-				(double)totals->tx_bytes.value / VD_FULL_MTU_BYTES);
-	double ticks = (double)totals->xmit_wait_ticks.value;
+	double packets = packets_sent(row);
+	double waits = (double)totals->xmit_wait_ticks.value / VD_MAX(packets, 1);
+	struct vd_real share = share_of_unhindered(scene, waits);
+	bool held_back = share.known && share.value < HELD_BACK_SHARE;
 	bool timed =
 		row->busy_seconds.value > 0 && totals->tx_bytes.known && scene->line_gbps.known;
 	double gbps =
 		timed ? vd_gbps_of((double)totals->tx_bytes.value, row->busy_seconds.value) : 0;
 
-	if (packets < LOAD_MIN_PACKETS || ticks <= WAIT_TICKS_PER_PACKET * packets ||
+	if (packets < LOAD_MIN_PACKETS ||
+	    waits <= (held_back ? WAIT_MIN_TICKS_PER_PACKET : WAIT_TICKS_PER_PACKET) ||
 	    (timed && gbps >= FULL_RATE_SHARE * scene->line_gbps.value)) {
 		/* RoCE ports list the counter too, and leave it at zero. */
 		if (!scene->port || scene->port->link_layer != VD_LINK_INFINIBAND)
@@ -201,11 +247,13 @@ static struct vd_symptom credit_waits(const struct vd_scene *scene)
 		return nothing_seen(row);
 	}
 
-	struct vd_symptom symptom =
-		seen(VD_WARNING, timed ? VD_OBSERVED : VD_SUSPECTED, ticks / packets);
+	struct vd_symptom symptom = seen(VD_WARNING, timed ? VD_OBSERVED : VD_SUSPECTED, waits);
 
 	cite_counters(&symptom, row, VD_TOTAL(xmit_wait_ticks), VD_TOTAL(xmit_wait_ticks));
-	conclude(&symptom, ": %.0f ticks without credits per packet sent", ticks / packets);
+	conclude(&symptom, ": %s ticks without credits per packet sent",
+		 vd_number_text(waits).text);
+	if (held_back)
+		conclude(&symptom, ", and %.0f%% of the other NICs' traffic", 100 * share.value);
 	if (timed)
 		conclude(&symptom, ", at %s of %s Gb/s", vd_number_text(gbps).text,
 			 vd_number_text(scene->line_gbps.value).text);
@@ -254,6 +302,9 @@ struct vd_symptom vd_pcie_signal_errors(const struct vd_scene *scene)
 
 	if (!row->totals.pci_signal_errors.known)
 		return only(VD_SIGHT_NO_COUNTER);
+	if (!row->seconds.known && errors > SIGNAL_MIN_ERRORS && errors <= limit)
+		return unclear("some PCIe signal errors were counted; state the time between the "
+			       "snapshots with --seconds");
 	if (errors <= limit)
 		return nothing_seen(row);
 
@@ -327,9 +378,14 @@ static struct vd_symptom loss_of_requests(const struct vd_growth *row, double ev
 
 	if (most <= LOSS_WARNING_SHARE)
 		return nothing_seen(row);
-	if (!certain && (events < LOSS_GUESS_MIN_EVENTS ||
-			 events < LOSS_SIBLING_FACTOR * siblings->median_events))
-		return requests ? nothing_seen(row) : only(VD_SIGHT_NO_TOTAL);
+
+	bool stands_out = events >= LOSS_SIBLING_FACTOR * siblings->median_events ||
+			  (own && most > LOSS_ERROR_SHARE);
+
+	if (!certain && (events < LOSS_GUESS_MIN_EVENTS || !stands_out))
+		return unclear(
+			"a few packets were lost, but the snapshots do not say of how many; save "
+			"/sys/class/infiniband/*/ports/*/counters with them");
 
 	struct vd_symptom symptom =
 		seen(certain && least > LOSS_ERROR_SHARE ? VD_ERROR : VD_WARNING,
@@ -370,17 +426,6 @@ struct vd_symptom vd_lost_packets(const struct vd_scene *scene)
 	return symptom;
 }
 
-static bool is_stuck(const struct vd_growth *row)
-{
-	vd_for_each(moved, &row->moved) {
-		if (moved->change == VD_CHANGE_STUCK &&
-		    moved->kind->total >= VD_TOTAL(link_errors) &&
-		    moved->kind->total <= VD_TOTAL(link_downs))
-			return true;
-	}
-	return false;
-}
-
 struct vd_symptom vd_link_faults(const struct vd_scene *scene)
 {
 	const struct vd_growth *row = scene->row;
@@ -395,7 +440,7 @@ struct vd_symptom vd_link_faults(const struct vd_scene *scene)
 				errors >= LINK_ERRORS_WITHOUT_BITS;
 
 	if (!too_many && !totals->link_downs.value) {
-		if (is_stuck(row) || (!totals->link_errors.known && !totals->link_downs.known))
+		if (!totals->link_errors.known && !totals->link_downs.known)
 			return only(VD_SIGHT_NO_COUNTER);
 		if (!(bits > 0) && errors >= LINK_MIN_ERRORS)
 			return only(VD_SIGHT_NO_TOTAL);

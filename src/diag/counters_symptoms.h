@@ -9,6 +9,8 @@ enum vd_sighting {
 	VD_SIGHT_NO_COUNTER,
 	VD_SIGHT_NO_TOTAL, /* the counter is there, but nothing to hold it against */
 	VD_SIGHT_IDLE,
+	VD_SIGHT_UNCLEAR, /* it grew, by an amount that may be harmless; the text says what would
+			     tell */
 	VD_SIGHT_CLEAR,
 	VD_SIGHT_SEEN,
 };

@@ -42,7 +42,8 @@ static unsigned offered(const struct vd_pci_node *port, unsigned bits)
 static void add_boot_flags(struct vd_buffer *flags, const struct vd_pci_node *port, unsigned set,
 			   unsigned clear)
 {
-	unsigned kept = (unsigned)port->f->acs_control.value & (VD_ACS_ISOLATING | VD_ACS_DIRECT_TRANS);
+	unsigned kept =
+		(unsigned)port->f->acs_control.value & (VD_ACS_ISOLATING | VD_ACS_DIRECT_TRANS);
 	unsigned ones = set | kept;
 
 	for (unsigned bit = 1U << (VD_ACS_BITS - 1); bit; bit >>= 1)
@@ -63,10 +64,11 @@ static void doubt_bare_metal(struct vd_finding *finding, const struct vd_pci_sur
 		if (!vd_pci_is_passed_through(node->f))
 			continue;
 
-		vd_autofree char *text = vd_format(
-			"First make sure that this is bare metal: %s holds %s, as it does for a VM. If a VM "
-			"has it, change nothing, and run again with --role hypervisor.",
-			node->f->driver, node->f->busid);
+		vd_autofree char *text =
+			vd_format("First make sure that this is bare metal: %s holds %s, as it "
+				  "does for a VM. If a VM "
+				  "has it, change nothing, and run again with --role hypervisor.",
+				  node->f->driver, node->f->busid);
 
 		vd_fix(finding, VD_AT_HOST, text);
 		return;

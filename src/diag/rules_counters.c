@@ -4,6 +4,7 @@
 #include "base/map.h"
 #include "diag/counters_symptoms.h"
 #include "pci/tree.h"
+#include "rdma/counters_kinds.h"
 
 #define MOST_STEPS_NAMED 3
 
@@ -22,6 +23,8 @@ struct check {
 	bool by_step; /* a guest's steps, as its host saw them, stand in for the host's series */
 	const char *lacking;
 	struct vd_finding *(*report)(struct vd_verdict *v, const struct nic *nic);
+	size_t first_total,
+		last_total; /* those that it reads stand between these in struct vd_totals */
 };
 
 static struct vd_finding *found(struct vd_verdict *v, const struct nic *nic, const char *summary)
@@ -125,10 +128,23 @@ static bool host_has_counters(const struct vd_verdict *v, const char *nic)
 	return false;
 }
 
+/* A counter of this check that fell alone, or stands at its maximum, and so may hide a fault. */
+static const struct vd_moved *blind_counter(const struct check *check, const struct vd_growth *row)
+{
+	vd_for_each(moved, &row->moved) {
+		if ((moved->change == VD_CHANGE_RESET || moved->change == VD_CHANGE_STUCK) &&
+		    moved->kind->total >= check->first_total &&
+		    moved->kind->total <= check->last_total)
+			return moved;
+	}
+	return NULL;
+}
+
 /* A NIC that cannot be seen is always listed. One that was idle matters only if all were. */
 static void explain(struct vd_verdict *v, const struct check *check, const struct nic *nic)
 {
 	enum vd_sighting sighting = nic->symptom.sighting;
+	const struct vd_moved *blind = blind_counter(check, nic->row);
 
 	if (nic->row->reset)
 		vd_not_checked(v, "counters fell during the interval: the NIC was reset, or the "
@@ -137,6 +153,15 @@ static void explain(struct vd_verdict *v, const struct check *check, const struc
 		vd_not_checked(v,
 			       "some counters are in only one of the snapshots; a file may be cut "
 			       "short");
+	else if (blind)
+		vd_not_checked(
+			v, "%s of %s %s", blind->counter, nic->row->nic,
+			blind->change == VD_CHANGE_STUCK ?
+				"stands at its maximum; clear it with 'perfquery -R', and read it "
+				"again" :
+				"fell, so it was cleared in between; take the snapshots again");
+	else if (sighting == VD_SIGHT_UNCLEAR)
+		vd_not_checked(v, "%s", nic->symptom.text);
 	else if (sighting == VD_SIGHT_CLEAR)
 		return;
 	else if (check->port_wide && is_blind_vf(nic->row, nic->port) &&
@@ -153,6 +178,10 @@ static void explain(struct vd_verdict *v, const struct check *check, const struc
 
 static bool no_interval(const struct vd_machine *m, struct vd_verdict *v)
 {
+	if (m->counters && !m->counters->series.count && !m->node)
+		return vd_no_evidence(v,
+				      "the files hold only the counters of a driver's queues; take "
+				      "'ethtool -S IF' of the RDMA port's own interface");
 	if (m->counters && m->counters->series.count)
 		return vd_no_evidence(v,
 				      "one snapshot holds only totals since boot; give two, with "
@@ -216,10 +245,14 @@ static struct vd_finding *report_pausing(struct vd_verdict *v, const struct nic 
 static bool check_pausing(const struct vd_machine *m, struct vd_verdict *v)
 {
 	static const struct check check = {
-		vd_pauses_sent, true, true,
+		vd_pauses_sent,
+		true,
+		true,
 		"no pause counters were read; on Ethernet they are in 'ethtool -S IF' of the "
 		"physical port",
-		report_pausing
+		report_pausing,
+		VD_TOTAL(tx_pause_frames),
+		VD_TOTAL(rx_pause_us)
 	};
 
 	return run_check(m, v, &check);
@@ -245,10 +278,14 @@ static struct vd_finding *report_paused(struct vd_verdict *v, const struct nic *
 static bool check_paused(const struct vd_machine *m, struct vd_verdict *v)
 {
 	static const struct check check = {
-		vd_pauses_received, true, true,
+		vd_pauses_received,
+		true,
+		true,
 		"no pause counters were read; on Ethernet they are in 'ethtool -S IF' of the "
 		"physical port",
-		report_paused
+		report_paused,
+		VD_TOTAL(tx_pause_frames),
+		VD_TOTAL(xmit_wait_ticks)
 	};
 
 	return run_check(m, v, &check);
@@ -310,11 +347,15 @@ static struct vd_finding *report_stalls(struct vd_verdict *v, const struct nic *
 
 static bool check_stalls(const struct vd_machine *m, struct vd_verdict *v)
 {
-	static const struct check check = { vd_pcie_stalls, true, true,
+	static const struct check check = { vd_pcie_stalls,
+					    true,
+					    true,
 					    "no PCIe stall counters were read; mlx5 has them in "
 					    "'ethtool -S IF' of the physical "
 					    "port",
-					    report_stalls };
+					    report_stalls,
+					    VD_TOTAL(pci_stall_percent),
+					    VD_TOTAL(pci_overflows) };
 
 	return run_check(m, v, &check);
 }
@@ -331,13 +372,40 @@ static struct vd_finding *report_signal_errors(struct vd_verdict *v, const struc
 
 static bool check_signal_errors(const struct vd_machine *m, struct vd_verdict *v)
 {
-	static const struct check check = { vd_pcie_signal_errors, true, false,
+	static const struct check check = { vd_pcie_signal_errors,
+					    true,
+					    false,
 					    "no PCIe error counters were read; mlx5 has them in "
 					    "'ethtool -S IF' of the physical "
 					    "port",
-					    report_signal_errors };
+					    report_signal_errors,
+					    VD_TOTAL(pci_signal_errors),
+					    VD_TOTAL(pci_signal_errors) };
 
 	return run_check(m, v, &check);
+}
+
+static bool any_moved(const struct nic *nic, const char *part)
+{
+	vd_for_each(moved, &nic->row->moved) {
+		if (vd_has(moved->counter, part))
+			return true;
+	}
+	return false;
+}
+
+/* Snapshots come without a listing of ports, so the names of the NIC and its counters must tell. */
+static bool is_mlx(const struct nic *nic)
+{
+	return vd_starts(nic->port ? nic->port->name : nic->row->nic, "mlx") ||
+	       any_moved(nic, "_phy");
+}
+
+static bool is_infiniband(const struct nic *nic)
+{
+	if (nic->port && nic->port->link_layer)
+		return nic->port->link_layer == VD_LINK_INFINIBAND;
+	return any_moved(nic, "port_xmit_wait") || any_moved(nic, "port_xmit_discards");
 }
 
 static struct vd_finding *report_loss(struct vd_verdict *v, const struct nic *nic)
@@ -358,25 +426,28 @@ static struct vd_finding *report_loss(struct vd_verdict *v, const struct nic *ni
 	vd_autofree char *netdev = vd_net_quote(nic->row->netdev);
 	vd_autofree char *show = vd_format("mlnx_qos -i %s", netdev);
 
-	if (nic->port && nic->port->link_layer == VD_LINK_INFINIBAND)
+	if (is_infiniband(nic))
 		vd_fix(finding, VD_AT_SWITCH, "Find the link on the path that drops packets.",
 		       .command = "ibqueryerrors");
 	else
 		vd_fix(finding, VD_AT_SWITCH,
 		       "Enable PFC and ECN for the job's priority on every switch of the path and "
-		       "on "
-		       "the NICs, together, and look at the switch ports' own drop and error "
+		       "on the NICs, together, and look at the switch ports' own drop and error "
 		       "counters.",
-		       .command = nic->port && !vd_starts(nic->port->name, "mlx") ? NULL : show);
+		       .command = is_mlx(nic) ? show : NULL);
 	return finding;
 }
 
 static bool check_loss(const struct vd_machine *m, struct vd_verdict *v)
 {
-	static const struct check check = { vd_lost_packets, false, false,
+	static const struct check check = { vd_lost_packets,
+					    false,
+					    false,
 					    "no loss counters were read; they are in "
 					    "/sys/class/infiniband/*/ports/*/hw_counters",
-					    report_loss };
+					    report_loss,
+					    VD_TOTAL(resends),
+					    VD_TOTAL(discards) };
 
 	return run_check(m, v, &check);
 }
@@ -388,24 +459,30 @@ static struct vd_finding *report_link(struct vd_verdict *v, const struct nic *ni
 		found(v, nic,
 		      flapped ? "The link went down during the interval." :
 				"The link corrupts packets, which are then lost and sent again.");
+	const char *known = vd_starts(nic->row->nic, "mlx") ? nic->row->nic : "DEVICE";
+	vd_autofree char *name = vd_copy_n(known, strcspn(known, ":"));
 	vd_autofree char *device =
-		vd_shell_quote(nic->port ? vd_or(nic->port->device, "") : "DEVICE");
+		vd_shell_quote(vd_or(nic->port ? nic->port->device : NULL, name));
 	vd_autofree char *show = vd_format("mlxlink -d %s -m -c", device);
 
 	vd_fix(finding, VD_AT_HOST,
 	       "Clean and reseat the cable and the optics at both ends, and replace them if the "
 	       "counts still grow.",
-	       .command = nic->port && !vd_starts(nic->port->name, "mlx") ? NULL : show);
+	       .command = is_mlx(nic) ? show : NULL);
 	return finding;
 }
 
 static bool check_link(const struct vd_machine *m, struct vd_verdict *v)
 {
 	static const struct check check = {
-		vd_link_faults, true, false,
-		"no link error counters were read, or they stand at their maximum; they are in "
+		vd_link_faults,
+		true,
+		false,
+		"no link error counters were read; they are in "
 		"'ethtool -S IF' and in /sys/class/infiniband/*/ports/*/counters",
-		report_link
+		report_link,
+		VD_TOTAL(link_errors),
+		VD_TOTAL(link_downs)
 	};
 
 	return run_check(m, v, &check);

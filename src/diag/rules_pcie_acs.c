@@ -182,8 +182,10 @@ static bool check_redirect_on(const struct vd_machine *m, struct vd_verdict *v)
 		if (!has_known_turn(survey, pair, v) || is_spared_by_ats(survey, pair, v))
 			continue;
 		if (pair->nic_requests.turns_at == VD_TURN_UNKNOWN)
-			vd_not_checked(v, "%s has EgressCtrl set, and the vector that then decides "
-					  "is not read", pair->route.port_a->f->busid);
+			vd_not_checked(v,
+				       "%s has EgressCtrl set, and the vector that then decides "
+				       "is not read",
+				       pair->route.port_a->f->busid);
 
 		bool redirected = vd_acs_on(pair->route.port_a, VD_ACS_REDIRECT) ||
 				  vd_acs_on(pair->route.port_b, VD_ACS_REDIRECT);
@@ -392,7 +394,8 @@ static bool check_redirect_mixed(const struct vd_machine *m, struct vd_verdict *
 		return true;
 	vd_for_each(port, &ports) {
 		if (survey->role == VD_ROLE_HYPERVISOR && !vd_acs_on(*port, VD_ACS_REQ_REDIR))
-			vd_cite(finding, "%s: without ReqRedir, a guest's DMA can also bypass the IOMMU",
+			vd_cite(finding,
+				"%s: without ReqRedir, a guest's DMA can also bypass the IOMMU",
 				(*port)->f->busid);
 	}
 	vd_acs_advise(finding, survey, &ports, &by_role[survey->role]);
@@ -466,8 +469,9 @@ static bool check_isolation_off(const struct vd_machine *m, struct vd_verdict *v
 			vd_pci_ports_add(&ports, *port);
 		else if (in_use && (*port)->type == VD_PCI_DOWNSTREAM_PORT &&
 			 !vd_acs_offers(*port, VD_ACS_REQ_REDIR))
-			vd_not_checked(v, "a switch above a guest's device offers no ACS redirect, which "
-					  "is safe only if one guest has all of that switch's devices");
+			vd_not_checked(
+				v, "a switch above a guest's device offers no ACS redirect, which "
+				   "is safe only if one guest has all of that switch's devices");
 	}
 	if (survey->role)
 		report_isolation(survey, v, &ports, !in_use && survey->drivers_known);

@@ -269,8 +269,10 @@ static void check_bar(const struct vd_pci_survey *survey, struct vd_verdict *v,
 	if (!whole_bytes)
 		whole_bytes = bar->max_size_bytes.value;
 	if (!whole_bytes && size_bytes > LEGACY_BAR_BYTES && size_bytes < AMPLE_BAR_BYTES)
-		vd_not_checked(v, "a GPU's BAR1 has %s, but the size of its memory is not shown; "
-				  "add the output of `nvidia-smi -q`", vd_size_text((uint64_t)size_bytes).text);
+		vd_not_checked(v,
+			       "a GPU's BAR1 has %s, but the size of its memory is not shown; "
+			       "add the output of `nvidia-smi -q`",
+			       vd_size_text((uint64_t)size_bytes).text);
 	if (size_bytes > LEGACY_BAR_BYTES && size_bytes > whole_bytes / FAR_BELOW)
 		return;
 
@@ -348,7 +350,8 @@ static bool check_bar_in_amd_hole(const struct vd_machine *m, struct vd_verdict 
 			      "`dmesg`, taken after `vmdiag rdma --cuda` in the guest");
 }
 
-/* From files, only the kernel log's default domain tells, and a group may have been given another. */
+/* From files, only the kernel log's default domain tells, and a group may have been given another.
+ */
 static bool is_translated(const struct vd_pci_function *f, struct vd_verdict *v)
 {
 	const struct vd_machine *m = v->machine;
@@ -408,8 +411,9 @@ static bool check_iommu_translating(const struct vd_machine *m, struct vd_verdic
 	if (survey->role == VD_ROLE_HYPERVISOR || survey->nvidia_cpu)
 		return true;
 	if (!m->pci->live && !(m->gpu && m->gpu->iommu_translates.known))
-		return vd_no_evidence(v, "lspci does not show the IOMMU's mode; run `vmdiag pci` on the "
-					 "machine, or give `vmdiag diagnose` its dmesg as well");
+		return vd_no_evidence(
+			v, "lspci does not show the IOMMU's mode; run `vmdiag pci` on the "
+			   "machine, or give `vmdiag diagnose` its dmesg as well");
 	vd_for_each(gpu, &survey->gpus)
 		check_domain(*gpu, v);
 	vd_for_each(pair, &survey->pairs)

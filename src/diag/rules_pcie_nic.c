@@ -334,7 +334,8 @@ static bool list_rail_pfs(const struct vd_pci_survey *survey, struct vd_pci_node
 		vd_for_each(each, &nic->functions) {
 			const struct vd_pci_node *node = *each;
 
-			if (nic->left_out || node->is_vf || vd_pci_is_emulated(node->f) || !vd_pci_is_rdma_nic(node->f))
+			if (nic->left_out || node->is_vf || vd_pci_is_emulated(node->f) ||
+			    !vd_pci_is_rdma_nic(node->f))
 				continue;
 			if (node->f->relaxed_ordering.known &&
 			    node->f->max_read_request_bytes.known)
@@ -377,8 +378,10 @@ static bool check_ordering_bit(const struct vd_machine *m, struct vd_verdict *v)
 
 		vd_cite(finding, "%s: DevCtl RlxdOrd-", pf->f->busid);
 		if (crosses_by_ats(survey, pf))
-			vd_cite(finding, "%s: its switch port has DirectTrans, with which strictly "
-					 "ordered transfers can fail outright", pf->f->busid);
+			vd_cite(finding,
+				"%s: its switch port has DirectTrans, with which strictly "
+				"ordered transfers can fail outright",
+				pf->f->busid);
 		else if (survey->role == VD_ROLE_BARE_METAL)
 			finding->loss_share = vd_real(BARE_METAL_ORDERING_LOSS);
 		advise_devctl(finding,

@@ -25,6 +25,13 @@ static bool has_ports(const struct vd_machine *m)
 	return m->ports && m->ports->ports.count;
 }
 
+/* What a listing that breaks off does not show cannot pass. */
+static void note_cut(const struct vd_machine *m, struct vd_verdict *v)
+{
+	if (m->ports && m->ports->cut_short)
+		vd_not_checked(v, "the listing of ports breaks off at %s", m->ports->cut_short);
+}
+
 static bool is_working(const struct vd_port *port)
 {
 	return port->state == VD_STATE_ACTIVE || port->state == VD_STATE_UNKNOWN;
@@ -101,8 +108,7 @@ static bool check_down(const struct vd_machine *m, struct vd_verdict *v)
 	vd_autoarray struct vd_port_roles rails = vd_net_rails(v->evidence, m);
 	size_t up = 0, known = 0;
 
-	if (m->ports && m->ports->cut_short)
-		vd_not_checked(v, "the listing of ports breaks off at %s", m->ports->cut_short);
+	note_cut(m, v);
 	if (!has_ports(m))
 		return no_ports(m, v);
 	vd_for_each(rail, &rails) {
@@ -239,6 +245,8 @@ static bool check_slow(const struct vd_evidence *e, struct vd_verdict *v)
 	__attribute__((cleanup(sets_clear))) struct sets sets = { 0 };
 	bool compared = false;
 
+	vd_for_each(machine, &e->machines)
+		note_cut(machine, v);
 	add_members(&sets, e, false);
 	vd_for_each(member, &sets.members) {
 		vd_autofree char *model = model_scope(member);
@@ -310,6 +318,8 @@ static bool check_mismatch(const struct vd_evidence *e, struct vd_verdict *v)
 	__attribute__((cleanup(sets_clear))) struct sets sets = { 0 };
 	bool compared = false;
 
+	vd_for_each(machine, &e->machines)
+		note_cut(machine, v);
 	add_members(&sets, e, true);
 	vd_for_each(member, &sets.members) {
 		sets_add(&sets, member, member->port->name);
@@ -354,6 +364,7 @@ static bool check_small(const struct vd_machine *m, struct vd_verdict *v)
 	vd_autoarray struct vd_port_roles rails = vd_net_rails(v->evidence, m);
 	bool judged = false;
 
+	note_cut(m, v);
 	if (!has_ports(m))
 		return no_ports(m, v);
 	vd_for_each(rail, &rails) {

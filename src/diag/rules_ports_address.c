@@ -6,6 +6,14 @@
 /* Until this release NCCL took GID 0, whatever the table held. */
 #define FIRST_TO_CHOOSE VD_NCCL_VERSION(2, 21)
 
+/* ibdev2netdev gives no link layer, but only an Ethernet interface has a MAC. */
+static bool is_ethernet(const struct vd_port_facts *ports, const struct vd_port *port)
+{
+	const struct vd_netdev *netdev = vd_netdev_find(ports, port->netdev);
+
+	return port->link_layer ? port->link_layer == VD_LINK_ETHERNET : netdev && netdev->mac;
+}
+
 /* A hypervisor's ports need no address, and a container's job cannot use those it cannot open. */
 static struct vd_port_roles roce_rails(const struct vd_machine *m, const struct vd_verdict *v)
 {
@@ -15,7 +23,7 @@ static struct vd_port_roles roce_rails(const struct vd_machine *m, const struct 
 	for (size_t i = rails.count; i--;) {
 		const struct vd_port *port = rails.at[i].port;
 
-		if (host || port->link_layer != VD_LINK_ETHERNET || port->state == VD_STATE_DOWN ||
+		if (host || !is_ethernet(m->ports, port) || port->state == VD_STATE_DOWN ||
 		    vd_is_false(port->can_open))
 			vd_remove(&rails, i);
 	}
@@ -187,6 +195,8 @@ bool vd_check_gids(const struct vd_machine *m, struct vd_verdict *v)
 		listed |= rail->port->gids.count || rail->port->gids_known;
 	if (!listed)
 		return nothing_on_roce(m, v);
+	if (m->ports->cut_short)
+		vd_not_checked(v, "the listing of ports breaks off at %s", m->ports->cut_short);
 
 	vd_autoarray struct vd_net_jobs jobs = vd_net_jobs_on(v->evidence, m);
 
@@ -206,6 +216,7 @@ struct address {
 	const struct vd_port *port;
 	const struct vd_netdev *netdev; /* may be NULL */
 	struct vd_subnet subnet;
+	const char *text;
 };
 
 struct addresses VD_ARRAY_OF(struct address);
@@ -223,6 +234,26 @@ static const struct vd_netdev *holder_of(const struct vd_port_facts *ports,
 		}
 	}
 	return vd_port_ip_netdev(ports, port);
+}
+
+/* From the port's GID; where the GIDs were not listed, from its interface. */
+static bool find_address(const struct vd_port_facts *ports, struct address *address)
+{
+	const struct vd_port *port = address->port;
+
+	if (vd_port_subnet(ports, port, &address->subnet)) {
+		address->netdev = holder_of(ports, port, &address->subnet);
+		address->text = vd_gid_ip(vd_port_routable_gid(port));
+		return true;
+	}
+	address->netdev = port->gids.count ? NULL : vd_port_ip_netdev(ports, port);
+	for (size_t i = 0; address->netdev && i < address->netdev->addresses.count; i++) {
+		address->text = address->netdev->addresses.at[i];
+		if (vd_subnet_parse(address->text, &address->subnet) &&
+		    IN6_IS_ADDR_V4MAPPED(&address->subnet.address))
+			return true;
+	}
+	return false;
 }
 
 static bool has_own_route(const struct vd_port_facts *ports, const struct address *address)
@@ -259,11 +290,20 @@ static int64_t arp_ignore_of(const struct vd_port_facts *ports, const struct vd_
 	return VD_MAX(all ? all->arp_ignore.value : 0, netdev ? netdev->arp_ignore.value : 0);
 }
 
-/* Point-to-point rails take /31 or /30 from one block, and so keep the same last bit. */
-static bool could_be_point_to_point(const struct address *a, const struct address *b)
+/* Point-to-point rails take a /31 or /30 each from one block, 2 or a multiple of 4 apart. */
+static bool could_be_point_to_point(const struct addresses *all, const struct address *own)
 {
-	return !a->subnet.prefix_known &&
-	       !((a->subnet.address.s6_addr[15] ^ b->subnet.address.s6_addr[15]) & 1);
+	int nearest = 0;
+
+	vd_for_each(other, all) {
+		int apart =
+			abs(own->subnet.address.s6_addr[15] - other->subnet.address.s6_addr[15]);
+
+		if (apart && vd_subnet_holds(&own->subnet, &other->subnet.address) &&
+		    (!nearest || apart < nearest))
+			nearest = apart;
+	}
+	return !own->subnet.prefix_known && (nearest == 2 || nearest % 4 == 0);
 }
 
 static void advise_subnet(struct vd_verdict *v, struct vd_finding *finding,
@@ -313,9 +353,8 @@ static void report_subnet(struct vd_verdict *v, const struct address *own,
 			"Rails share a subnet, so one NIC can answer ARP for the others and "
 			"take their traffic.");
 	vd_net_blame(v, finding, own->port->name);
-	vd_cite(finding, "%s%s has %s, in the subnet of %s's %s", place, own->port->name,
-		vd_gid_ip(vd_port_routable_gid(own->port)), other->port->name,
-		vd_gid_ip(vd_port_routable_gid(other->port)));
+	vd_cite(finding, "%s%s has %s, in the subnet of %s's %s", place, own->port->name, own->text,
+		other->port->name, other->text);
 	if (!sure)
 		vd_cite(finding, "%s; 'ip address' and 'ip rule' would settle it",
 			own->subnet.prefix_known ?
@@ -333,18 +372,13 @@ bool vd_check_subnets(const struct vd_machine *m, struct vd_verdict *v)
 	vd_for_each(rail, &rails) {
 		struct address address = { rail->port };
 
-		if (!vd_port_subnet(m->ports, rail->port, &address.subnet))
-			continue;
-		address.netdev = holder_of(m->ports, rail->port, &address.subnet);
-		*vd_push(&addresses) = address;
+		if (find_address(m->ports, &address))
+			*vd_push(&addresses) = address;
 	}
 	if (!addresses.count)
 		return rails.count == 1 || nothing_on_roce(m, v);
-	vd_for_each(own, &addresses) {
-		vd_for_each(other, &addresses)
-			doubtful &= !collide(m->ports, own, other) ||
-				    could_be_point_to_point(own, other);
-	}
+	vd_for_each(own, &addresses)
+		doubtful &= could_be_point_to_point(&addresses, own);
 	vd_for_each(own, &addresses) {
 		vd_for_each(other, &addresses) {
 			if (collide(m->ports, own, other)) {

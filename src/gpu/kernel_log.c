@@ -263,8 +263,8 @@ static bool is_stamped(const char *line)
 
 bool vd_kernel_log_recognise(const struct vd_text *text)
 {
-	static const char *const marks[] = { "NVRM: ", "DMAR: [DMA", "DMAR:[DMA", "IO_PAGE_FAULT",
-					     "] Linux version ", DOMAIN_MARK };
+	static const char *const marks[] = { "NVRM: ",	      "DMAR: [DMA",	  "DMAR:[DMA",
+					     "IO_PAGE_FAULT", "] Linux version ", DOMAIN_MARK };
 	vd_autolines struct vd_lines lines = vd_lines_of(text);
 	int stamped = 0;
 

@@ -199,15 +199,42 @@ static struct machine survey(const struct vd_port_facts *ports)
 	return machine;
 }
 
+static bool is_power_of_two(size_t count)
+{
+	return count && !(count & (count - 1));
+}
+
+/* A replacement may be the same chip on another board. Without it the rails are no full set. */
+static bool is_other_board(const struct machine *machine, const struct vd_port *port)
+{
+	const struct vd_port *best = machine->rails.best;
+	size_t others = 0;
+
+	if (!differs(port->board_id, best->board_id))
+		return false;
+	vd_for_each(other, &machine->ports->ports) {
+		if (!same_kind(other, best))
+			continue;
+		if (is_up(other) && !is_slower(other, best) &&
+		    vd_same(other->board_id, port->board_id))
+			return false;
+		others += differs(other->board_id, best->board_id);
+	}
+	return others > 1 || machine->rails.cards < FULL_SET_MIN_RAILS ||
+	       !is_power_of_two(machine->rails.cards);
+}
+
 /* A slower port of the rails' own model is a slow rail, unless something else sets it apart. */
 static const char *why_slow_port_is_no_rail(const struct machine *machine,
 					    const struct vd_port *port)
 {
 	const struct vd_port *best = machine->rails.best;
 
-	if (!same_model(port, best) || differs(port->board_id, best->board_id))
+	if (!same_model(port, best) ||
+	    (port->link_layer == VD_LINK_INFINIBAND ? is_other_board(machine, port) :
+						      differs(port->board_id, best->board_id)))
 		return "it is slower than the rails, and another model";
-	if (has_smaller_mtu(port, best))
+	if (has_smaller_mtu(port, best) && port->link_layer != VD_LINK_INFINIBAND)
 		return "it is slower than the rails, and has a smaller MTU";
 	if (!vd_is_true(port->is_vf) &&
 	    card_of(machine->ports, port).ports > card_of(machine->ports, best).ports)
@@ -238,11 +265,6 @@ static const char *why_management(const struct machine *machine, const struct vd
 	return NULL;
 }
 
-static bool is_power_of_two(size_t count)
-{
-	return count && !(count & (count - 1));
-}
-
 /* Whether the kind has a card that uses more ports than this one does. */
 static bool card_lacks_a_port(const struct machine *machine, const struct card *card)
 {
@@ -265,7 +287,7 @@ static const char *why_unused(const struct machine *machine, const struct vd_por
 	struct card card = card_of(machine->ports, port);
 	struct card model = card_of(machine->ports, rails->best);
 
-	if (!same_kind(port, rails->best) || differs(port->board_id, rails->best->board_id))
+	if (!same_kind(port, rails->best) || is_other_board(machine, port))
 		return "it is down, and another kind of port than the rails";
 	if (vd_port_routable_gid(port))
 		return NULL;

@@ -97,10 +97,11 @@ static int read_counters(const struct vd_text *text, struct vd_reading *reading,
 	    (vd_ports_recognise_sysfs(text) && read_ports(text, reading, err)))
 		return -1;
 	if (!facts->series.count) {
-		if (!reading->machine->ports)
-			vd_set(&reading->input->unused,
-			       "it holds no RDMA, pause or link counters, only those of a "
-			       "driver's queues");
+		if (reading->machine->ports)
+			return 0;
+		vd_set(&reading->input->note,
+		       "it holds no RDMA, pause or link counters, only those of a driver's queues");
+		(void)vd_ensure(reading->machine->counters);
 		return 0;
 	}
 	/* A file of several snapshots has its own order, whatever it is called. */

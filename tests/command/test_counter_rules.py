@@ -202,3 +202,62 @@ def test_the_priority_that_traffic_took_outweighs_the_settings(tmp_path):
     run = between(tmp_path, ethtool(port_counters(0)), ethtool(port_counters(PACKETS)), qos,
                   command="diagnose")
     assert run.result["findings"] == []
+
+
+@pytest.mark.parametrize("before, after, wanted, reason", [
+    ({"packet_seq_err": 9000}, {"packet_seq_err": 4000}, "packet-loss", "of mlx5_1 fell"),
+    ({"packet_seq_err": 0}, {"packet_seq_err": 30}, "packet-loss", "of how many"),
+    ({"symbol_error": 65535}, {"symbol_error": 65535}, "link-errors", "maximum"),
+])
+def test_one_nic_that_cannot_be_judged_does_not_pass_with_the_others(tmp_path, before, after,
+                                                                     wanted, reason):
+    def text(requests, odd):
+        own = LOSS | {"symbol_error": 0, "rx_write_requests": requests}
+        return sysfs({"mlx5_0": own, "mlx5_1": own | odd},
+                     "counters" if "symbol_error" in odd else "hw_counters")
+
+    run = between(tmp_path, text(0, before), text(2_000_000, after))
+    assert run.alarms == []
+    assert reason in run.not_checked[wanted]
+
+
+def test_loss_on_every_nic_is_not_excused_by_the_siblings(tmp_path):
+    after = LOSS | {"rx_write_requests": 2_000_000, "packet_seq_err": 400}
+    run = between(tmp_path, sysfs({"mlx5_0": LOSS, "mlx5_1": LOSS}),
+                  sysfs({"mlx5_0": after, "mlx5_1": after}))
+    assert run.finding("packet-loss")["subjects"] == ["mlx5_0", "mlx5_1"]
+
+
+def test_some_signal_errors_with_no_time_ask_for_it(tmp_path):
+    assert "--seconds" in grown(tmp_path, rx_pci_signal_integrity=90).not_checked["pcie-errors"]
+
+
+@pytest.mark.parametrize("packets, wanted", [(PACKETS // 3, ["network-pausing-nic"]),
+                                             (PACKETS, [])])
+def test_with_no_time_an_infiniband_rail_is_held_against_its_siblings(tmp_path, packets, wanted):
+    def text(*nics):
+        return sysfs({f"mlx5_{n}": {"port_xmit_packets": sent, "port_xmit_wait": waits}
+                      for n, (sent, waits) in enumerate(nics)}, "counters")
+
+    run = between(tmp_path, text((0, 0), (0, 0)), text((PACKETS, 900), (packets, 2 * packets)))
+    assert run.alarms == wanted
+
+
+@pytest.mark.parametrize("nic, folder, growth, command", [
+    ("mlx5_3", "counters", {"port_rcv_data": 10**9, "symbol_error": 900},
+     "mlxlink -d mlx5_3 -m -c"),
+    ("mlx5_3", "counters", {"port_xmit_packets": PACKETS, "port_xmit_discards": 900},
+     "ibqueryerrors"),
+    ("bnxt_re0", "hw_counters", {"tx_pkts": PACKETS, "to_retransmits": 900}, None),
+])
+def test_a_command_suits_the_nic(tmp_path, nic, folder, growth, command):
+    run = between(tmp_path, sysfs({nic: dict.fromkeys(growth, 0)}, folder),
+                  sysfs({nic: growth}, folder))
+    assert run.result["findings"][0]["fix"][0].get("command") == command
+
+
+def test_the_counters_of_an_interface_without_rdma_check_nothing(tmp_path):
+    text = ethtool({f"rx_queue_{n}_packets": 5 for n in range(4)})
+    run = between(tmp_path, text, text)
+    assert (run.status, run.result["findings"]) == (0, [])
+    assert "queues" in run.not_checked["nic-pausing-network"]

@@ -40,6 +40,8 @@ def joined(folder, host, guest, *args):
     (5, {4: FRONT_END}, {}),
     (5, {4: FRONT_END | DOWN}, {}),
     (5, {4: DOWN}, {}),
+    (5, {4: {"gbps": 100, "board": "OEM"}}, {"layer": "InfiniBand"}),
+    (3, {2: DOWN | {"board": "OEM"}}, {}),
     (2, {1: DOWN | {"card": 0}}, {}),
     (4, {1: DOWN | {"card": 0}, 3: DOWN | {"card": 2}}, {}),
     (4, {2: {"gbps": 100}, 3: {"gbps": 100, "card": 2}}, {}),
@@ -59,7 +61,11 @@ def test_healthy_machines(tmp_path, count, odd, common):
     (2, {}, {"layer": "InfiniBand", "state": "INIT"}, "port-down", [0, 1]),
     (3, {2: FRONT_END | {"layer": "Ethernet", "state": "ACTIVE"}},
      {"layer": "InfiniBand", "state": "DOWN"}, "port-down", [0, 1]),
+    (4, {1: DOWN | {"board": "OEM"}}, {}, "port-down", [1]),
+    (4, {0: {"board": "OEM"}, 2: DOWN}, {}, "port-down", [2]),
     (4, {1: {"gbps": 100}}, {}, "port-slow", [1]),
+    (4, {1: {"gbps": 100, "board": "OEM"}}, {"layer": "InfiniBand"}, "port-slow", [1]),
+    (2, {0: {"ip": "10.0.0.10"}, 1: {"ip": "10.0.0.20"}}, {}, "same-subnet", [0, 1]),
     (4, {0: {"gbps": 200}}, {"gbps": 100}, "port-slow", [1, 2, 3]),
     (2, {}, {"mtu": 1024}, "mtu-small", [0, 1]),
     (4, {3: {"ip": None}}, {}, "gid-wrong", [3]),
@@ -81,7 +87,27 @@ def test_a_listing_cut_short_does_not_pass(tmp_path):
     text = devinfo()
     run = diagnose(tmp_path, text[:text.rindex("\t\t\tstate")])
     assert run.alarms == []
-    assert "breaks off" in run.not_checked["port-down"]
+    for wanted in ("port-down", "port-slow", "mtu-small", "gid-wrong"):
+        assert "breaks off" in run.not_checked[wanted]
+
+
+def test_a_smaller_mtu_does_not_excuse_a_slow_infiniband_port(tmp_path):
+    run = diagnose(tmp_path, devinfo(odd={1: {"gbps": 100, "mtu": 2048}}, layer="InfiniBand"))
+    assert run.alarms == ["port-slow", "mtu-small"]
+
+
+def test_addresses_of_point_to_point_rails_are_only_a_note(tmp_path):
+    run = diagnose(tmp_path, devinfo(2, odd={0: {"ip": "10.0.0.1"}, 1: {"ip": "10.0.0.5"}}))
+    assert run.finding("same-subnet")["severity"] == "note"
+
+
+@pytest.mark.parametrize("second, wanted", [("10.0.0.2/24", ["same-subnet"]), ("10.0.1.2/24", [])])
+def test_subnets_show_without_gids(tmp_path, second, wanted):
+    names = PROMPT + "ibdev2netdev\n" + "".join(
+        f"mlx5_{n} port 1 ==> eth{n} (Up)\n" for n in (0, 1))
+    run = diagnose(tmp_path, names + ip_address("10.0.0.1/24", second))
+    assert run.alarms == wanted
+    assert "same-subnet" not in run.not_checked
 
 
 def test_no_cut_of_a_healthy_listing_raises_an_alarm(tmp_path):
