@@ -3,29 +3,30 @@ import pytest
 
 from harness import guest, recorded
 
-RAIL_GBPS = 0.003
+# Low enough for an emulated CPU on a busy machine to carry a ring's six flows.
+RAIL_GBPS = 0.0015
 
 # A node is an agent that sees only its own NICs.
 SCRIPT = rf"""
 . tests/lab/rails.sh
 rails 3 2
-limit 3mbit n{{1,2,3}}r{{0,1}}
+limit 1500kbit n{{1,2,3}}r{{0,1}}
 cat >/run/node <<'END'
 export NCCL_IB_HCA=rxe${{1#node}}
 shift
 exec "$@"
 END
 search=(vmdiag rdma --all-nics --hosts 'node[1-3]' --exec 'sh /run/node {{}}'
-        -s 8K -t 4 -D 1.5 --link-rate {RAIL_GBPS})
+        -s 4K -t 8 -D 1.5 --link-rate {RAIL_GBPS})
 
 record healthy "${{search[@]}}" --json
-limit 1mbit n3r1
+limit 500kbit n3r1
 record throttled "${{search[@]}}" --force -o $OUT/throttled.json
 
 vmdiag rdma --force --nic rxe10,rxe20 -s 8K -t 4 -D 60 >/dev/null 2>&1 &
 sent() {{ cat /sys/class/net/n1r0/statistics/tx_bytes; }}
 before=$(sent)
-until (($(sent) > before + 200000)); do sleep 0.2; done
+until (($(sent) > before + 100000)); do sleep 0.2; done
 record busy "${{search[@]}}"
 kill $!
 """

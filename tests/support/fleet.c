@@ -3,6 +3,8 @@
 #include "run/culprit.h"
 #include "support/check.h"
 
+#define INTERVALS 6
+
 struct fleet *fleet_new(size_t node_count, size_t rail_count)
 {
 	struct fleet *fleet = vd_new(struct fleet);
@@ -74,6 +76,9 @@ static void add_flows(struct fleet *fleet, struct vd_rdma_run *run, size_t from,
 			flow->gbps = vd_real(FLEET_GBPS * (1 - VD_MAX(loss, path_loss)) * noise);
 		else
 			vd_fault_set(&flow->fault, VD_FAULT_NO_PATH, "transport retries exceeded");
+		for (int i = 0; fleet->unsteadiness > 0 && i < INTERVALS; i++)
+			*vd_push(&flow->interval_gbps) =
+				flow->gbps.value * (1 + (i % 2 ? 1 : -1) * fleet->unsteadiness);
 	}
 }
 

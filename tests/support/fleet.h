@@ -15,6 +15,7 @@
 struct fleet {
 	size_t node_count, rail_count;
 	double noise; /* the standard deviation of each flow, as a share */
+	double unsteadiness; /* how far its intervals swing about it, as a share */
 	struct vd_rng rng;
 	bool all_pairs, one_way, unrated;
 	/* Shares of the rate that are lost. */

@@ -201,6 +201,18 @@ TEST(a_ring_that_is_slow_once_is_no_finding)
 	assert_int_equal(search_of(fleet)->rings.at->slow_flows, 0);
 }
 
+TEST(a_rings_fall_counts_only_beyond_the_spread_of_its_intervals)
+{
+	for (int steady = 0; steady <= 1; steady++) {
+		autofleet *fleet = fleet_new(3, 4);
+
+		fleet->ring_loss = 0.15;
+		fleet->ring_flows_hit = 1;
+		fleet->unsteadiness = steady ? 0.01 : 0.2;
+		assert_int_equal(alarms(fleet_search(fleet)), steady);
+	}
+}
+
 TEST(rings_that_slow_as_they_grow_name_the_size)
 {
 	autofleet *fleet = fleet_new(100, 2);
@@ -208,13 +220,8 @@ TEST(rings_that_slow_as_they_grow_name_the_size)
 	fleet->ring_loss = 0.5;
 	fleet->ring_flows_hit = 0.2;
 	fleet->rings_slow_from = 20;
-	assert_found(fleet_search(fleet), VD_PATH_COLLISION);
-
-	size_t naming_the_size = 0;
-
-	vd_for_each(finding, &fleet->result->findings)
-		naming_the_size += vd_has(finding->summary, "rings of 48 are slow");
-	assert_int_equal(naming_the_size, 1);
+	assert_has(assert_found(fleet_search(fleet), VD_PATH_COLLISION)->summary, "rings of 48");
+	assert_int_equal(alarms(fleet->result), 1);
 	assert_int_equal(search_of(fleet)->rings.count, 4);
 	assert_int_equal(search_of(fleet)->rings.at[3].ring_nodes, 100);
 }
@@ -301,7 +308,9 @@ RUN_TESTS(T(among_512_nodes_all_bad_ones_and_no_good_one_are_named_in_four_round
 	  T(a_bad_node_is_still_found_on_a_bad_fabric),
 	  T(pairs_that_are_slow_by_chance_blame_the_fabric_and_no_node),
 	  T(three_nodes_that_are_fast_in_pairs_and_slow_together),
-	  T(a_ring_that_is_slow_once_is_no_finding), T(rings_that_slow_as_they_grow_name_the_size),
+	  T(a_ring_that_is_slow_once_is_no_finding),
+	  T(a_rings_fall_counts_only_beyond_the_spread_of_its_intervals),
+	  T(rings_that_slow_as_they_grow_name_the_size),
 	  T(a_fleet_that_is_slow_all_over_is_reported), T(all_pairs_gives_the_full_matrix),
 	  T(a_node_that_dies_is_a_finding_and_the_search_goes_on),
 	  T(two_nodes_cannot_show_which_is_slow), T(without_a_search_no_node_is_cleared))
