@@ -69,6 +69,7 @@ struct candidate {
 	const struct vd_machine *machine;
 	const char *nic;
 	size_t samples;
+	bool blamed; /* an error or a warning names it */
 	unsigned trouble_bits;
 	double size_bytes;
 	size_t order;
@@ -294,12 +295,25 @@ static void add_candidates(struct candidates *candidates, const struct vd_machin
 	}
 }
 
+static bool is_blamed(const struct vd_result *result, const struct candidate *candidate)
+{
+	vd_for_each(finding, &result->findings) {
+		if (finding->severity != VD_NOTE &&
+		    (vd_strings_has(&finding->nics, candidate->nic) ||
+		     vd_strings_has(&finding->subjects, candidate->nic)) &&
+		    vd_strings_has(&finding->nodes, candidate->machine->name))
+			return true;
+	}
+	return false;
+}
+
 /* One interval has no course to show, and neither has a NIC on which nothing moved. */
 static int interest_in(const struct candidate *candidate)
 {
-	if (candidate->samples < 2)
+	if (candidate->samples < 2 || (!candidate->trouble_bits && candidate->size_bytes <= 0))
 		return 0;
-	return 2 * __builtin_popcount(candidate->trouble_bits) + (candidate->size_bytes > 0);
+	return 1 + __builtin_popcount(candidate->trouble_bits) +
+	       (candidate->blamed ? (int)VD_COUNT(troubles) + 1 : 0);
 }
 
 static int by_interest(const void *left, const void *right)
@@ -320,6 +334,8 @@ void vd_figure_counters(struct vd_term *term, const struct vd_result *result)
 		if (m->counters)
 			add_candidates(&candidates, m);
 	}
+	vd_for_each(candidate, &candidates)
+		candidate->blamed = is_blamed(result, candidate);
 	vd_sort(&candidates, by_interest);
 	vd_for_each(candidate, &candidates)
 		active += interest_in(candidate) > 0;
@@ -327,9 +343,8 @@ void vd_figure_counters(struct vd_term *term, const struct vd_result *result)
 		return;
 
 	size_t shown = VD_MIN(active, term->verbose ? MOST_NICS_VERBOSE : MOST_NICS);
-	vd_autofree char *rest = vd_format(" These are the %zu of %zu active NICs with the most "
-					   "kinds of trouble.",
-					   shown, active);
+	vd_autofree char *rest = vd_format(
+		" These are %zu of %zu active NICs, the most troubled first.", shown, active);
 
 	vd_term_heading(term, "Counters over time");
 	vd_figure_open(term, "counters");

@@ -53,17 +53,27 @@ static void fill_cell(struct vd_rate_cell *cell, const struct vd_search *search,
 	}
 }
 
+/* That of its NICs, unless nodes call them differently. */
+static char *name_of_rail(const struct vd_search *search, size_t rail)
+{
+	const char *name = NULL;
+	bool alike = true;
+
+	for (size_t node = 0; node < search->nodes.count; node++) {
+		const char *own = vd_search_nic(search, node, rail);
+
+		name = vd_or(name, own);
+		alike &= !own || vd_same(own, name);
+	}
+	return name && alike ? vd_copy(name) : vd_format("rail %zu", rail);
+}
+
 static void fill_from_search(struct vd_rate_grid *grid, const struct vd_search *search,
 			     const struct vd_fleet_view *fleet)
 {
 	grid->source = vd_copy("the search in pairs");
-	for (size_t rail = 0; rail < search->blame->rail_count; rail++) {
-		const char *name = NULL;
-
-		for (size_t node = 0; node < search->nodes.count && !name; node++)
-			name = vd_search_nic(search, node, rail);
-		vd_strings_add(&grid->rails, vd_or(name, "unused"));
-	}
+	for (size_t rail = 0; rail < search->blame->rail_count; rail++)
+		*vd_push(&grid->rails) = name_of_rail(search, rail);
 	/* The view also has the nodes that never answered. */
 	vd_for_each(row, &fleet->nodes)
 		vd_strings_add(&grid->nodes, row->name);

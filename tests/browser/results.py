@@ -7,7 +7,7 @@ GOOD_GBPS = 385
 
 
 def save(path, **evidence):
-    path.write_text(json.dumps({"format": 1, "tool": "vmdiag", "evidence": evidence}))
+    path.write_text(json.dumps({"vmdiag": "0.1.0", "format": 1, "evidence": evidence}))
     return path
 
 

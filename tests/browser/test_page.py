@@ -233,6 +233,17 @@ def test_counters_follow_their_samples(browser, whole):
     assert (zero["top"] - sent["bottom"]) / (zero["top"] - sent["top"]) == pytest.approx(0.5, 0.02)
 
 
+def test_the_blamed_nics_counters_come_first(browser, tmp_path):
+    evidence = results.fleet(NODES[:8], {(NODES[6], 1): 0.3}, rails=2)
+    for machine in evidence["machines"]:
+        machine["counters"] = {"series": [
+            results.series("pairs 1", f"mlx5_{rail}", tx_bytes_phy=[10**9] * 2) for rail in (0, 1)]}
+    browser.open(page_of(tmp_path, **evidence))
+    drawn = texts(browser, ".counters text.bold")
+    assert (drawn[0], len(drawn)) == (f"{NODES[6]} mlx5_1", 4)
+    assert "4 of 16" in texts(browser, ".counters figcaption")[0]
+
+
 def test_text_from_files_stays_text(browser, tmp_path):
     browser.open(everything(tmp_path, node=MARKUP, setting=f"NCCL_ALGO={MARKUP}"))
     assert browser.find("img") == []
