@@ -8,7 +8,7 @@
 #include <math.h>
 
 /* Above this the transport waits for a CPU often enough to set the pace. */
-#define CPU_BOUND_SHARE 0.95
+#define CPU_BOUND_SHARE 0.85
 /* The counters also cover the warm-up and the headers, so they exceed the payload by far. */
 #define CONFIRMING_SHARE 0.8
 #define MOST_COUNTERS_SHOWN 3

@@ -167,7 +167,7 @@ TEST(small_messages_and_a_busy_cpu_are_not_held_against_a_rail)
 	struct vd_rdma_run *soft = RUN(.gbps = { 9, 15, 15, 15 });
 
 	soft->software = true;
-	soft->cpu_busy_share = vd_real(1);
+	soft->cpu_busy_share = vd_real(0.93);
 	RUN(HEALTHY, .alone = true);
 	JUDGE(busy);
 	assert_passed(busy, VD_SLOW_RAIL);
