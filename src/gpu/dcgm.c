@@ -79,7 +79,7 @@ static void add_result(struct vd_dcgm_result *dcgm, const char *name, const json
 {
 	const json_t *warnings = json_object_get(result, "warnings");
 
-	if (dcgm->tests.count >= MAX_TESTS)
+	if (dcgm->tests.count > MAX_TESTS)
 		return;
 
 	struct vd_dcgm_test *test = vd_push(&dcgm->tests);
@@ -142,6 +142,12 @@ struct vd_dcgm_result *vd_dcgm_read(const struct vd_text *text, struct vd_error 
 
 	for (size_t i = 0; i < VD_COUNT(top_keys); i++)
 		add_diagnostic(dcgm, json_object_get(top, top_keys[i]));
+	if (dcgm->tests.count > MAX_TESTS) {
+		vd_error_set(err, VD_ERR_INPUT, "%s: more than the limit of %d results", text->name,
+			     MAX_TESTS);
+		vd_dcgm_result_free(dcgm);
+		return NULL;
+	}
 	if (!dcgm->tests.count && !dcgm->error)
 		dcgm->error = vd_copy("dcgmi ran no test");
 	return dcgm;

@@ -67,7 +67,7 @@ static struct vd_gpu_xid *get_xid(struct vd_gpu_facts *facts, const char *busid,
 		if (xid->code == code && vd_same(xid->busid, busid))
 			return xid;
 	}
-	if (facts->xids.count >= MAX_XID_KINDS)
+	if (facts->xids.count > MAX_XID_KINDS)
 		return NULL;
 
 	struct vd_gpu_xid *xid = vd_push(&facts->xids);
@@ -124,7 +124,7 @@ static struct vd_gpu_info *gpu_at(struct reader *reader, const char *text)
 {
 	struct vd_short_text busid;
 
-	if (!scan_address(text, &busid) || reader->facts->gpus.count >= VD_GPU_MAX_COUNT)
+	if (!scan_address(text, &busid) || reader->facts->gpus.count > VD_GPU_MAX_COUNT)
 		return NULL;
 	return vd_gpu_get(reader->facts, busid.text);
 }
@@ -187,7 +187,7 @@ static void add_fault(struct reader *reader, const char *busid, const char *addr
 	struct vd_gpu_facts *facts = reader->facts;
 	char *end;
 
-	if (!address_text || facts->iommu_faults.count >= MAX_FAULTING_DEVICES)
+	if (!address_text || facts->iommu_faults.count > MAX_FAULTING_DEVICES)
 		return;
 
 	uint64_t address = strtoull(address_text, &end, 16);
@@ -278,7 +278,7 @@ bool vd_kernel_log_recognise(const struct vd_text *text)
 	return stamped >= STAMPED_LINES;
 }
 
-void vd_kernel_log_read(const struct vd_text *text, struct vd_gpu_facts *facts)
+int vd_kernel_log_read(const struct vd_text *text, struct vd_gpu_facts *facts, struct vd_error *err)
 {
 	vd_autolines struct vd_lines lines = vd_lines_of(text);
 	struct reader reader = { .facts = facts };
@@ -286,6 +286,13 @@ void vd_kernel_log_read(const struct vd_text *text, struct vd_gpu_facts *facts)
 	while (vd_lines_next(&lines))
 		read_line(&reader, lines.line);
 	finish(&reader);
+	if (facts->gpus.count > VD_GPU_MAX_COUNT || facts->xids.count > MAX_XID_KINDS ||
+	    facts->iommu_faults.count > MAX_FAULTING_DEVICES)
+		return vd_fail(err, VD_ERR_INPUT,
+			       "%s: more than the limit of %d GPUs, %d different Xids or %d devices "
+			       "with IOMMU faults; give each machine's log a file of its own",
+			       text->name, VD_GPU_MAX_COUNT, MAX_XID_KINDS, MAX_FAULTING_DEVICES);
+	return 0;
 }
 
 /* A record is "priority,sequence,microseconds,flags;message", and lines of details after it. */

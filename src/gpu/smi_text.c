@@ -50,7 +50,7 @@ static void read_lost(struct reader *reader, const char *rest)
 
 	if (!why && vd_has(rest, ": "))
 		why = vd_busid_scan(vd_after(rest, ": "), &id);
-	if (why && reader->facts->gpus.count < VD_GPU_MAX_COUNT)
+	if (why && reader->facts->gpus.count <= VD_GPU_MAX_COUNT)
 		vd_set(&vd_gpu_get(reader->facts, vd_busid_text(id).text)->unreachable,
 		       vd_starts(why, ": ") ? why + 2 : "no device handle");
 }
@@ -144,7 +144,7 @@ static struct vd_gpu_nvlinks *start_status(struct vd_gpu_facts *facts, const cha
 {
 	const char *name = vd_after(line, ": "), *uuid = vd_after(name, " (UUID: ");
 
-	if (!uuid || facts->nvlink_status.count >= VD_GPU_MAX_COUNT)
+	if (!uuid || facts->nvlink_status.count > VD_GPU_MAX_COUNT)
 		return NULL;
 
 	vd_autofree char *key = vd_copy_n(uuid, strcspn(uuid, ")"));
@@ -194,6 +194,9 @@ int vd_smi_nvlink_read(const struct vd_text *text, struct vd_gpu_facts *facts, s
 	if (!facts->nvlink_status.count)
 		return vd_fail(err, VD_ERR_INPUT, "%s: no line such as \"GPU 0: NAME (UUID: ...)\"",
 			       text->name);
+	if (facts->nvlink_status.count > VD_GPU_MAX_COUNT)
+		return vd_fail(err, VD_ERR_INPUT, "%s: more than the limit of %d GPUs", text->name,
+			       VD_GPU_MAX_COUNT);
 	doubt_cut_status(facts);
 	return 0;
 }

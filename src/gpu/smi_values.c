@@ -235,7 +235,7 @@ void vd_smi_commit(struct vd_smi_block *block, struct vd_gpu_facts *facts)
 
 	if (!unseen || block->reasons_active & VD_GPU_CLOCK_FAULTS)
 		gpu->clock_event_reasons = vd_int(block->reasons_active);
-	if (gpu->busid && facts->gpus.count < VD_GPU_MAX_COUNT) {
+	if (gpu->busid && facts->gpus.count <= VD_GPU_MAX_COUNT) {
 		struct vd_gpu_info *kept = vd_gpu_get(facts, gpu->busid);
 
 		if (kept->process_count.known)
@@ -261,6 +261,9 @@ int vd_smi_finish(const char *file, struct vd_gpu_facts *facts, struct vd_error 
 		return vd_fail(err, VD_ERR_INPUT,
 			       "%s: ends before its first GPU; save all that nvidia-smi -q prints",
 			       file);
+	if (facts->gpus.count > VD_GPU_MAX_COUNT)
+		return vd_fail(err, VD_ERR_INPUT, "%s: more than the limit of %d GPUs", file,
+			       VD_GPU_MAX_COUNT);
 	if (facts->attached.value > (int64_t)facts->gpus.count) {
 		free(facts->cut_short);
 		facts->cut_short = vd_format("%s holds only %zu of the %lld attached GPUs", file,

@@ -25,7 +25,7 @@ void vd_smi_set_ecc(struct vd_smi_block *block, const char *section, const char 
 /* Adds the block's GPU, if it has one, to facts, and empties the block. */
 void vd_smi_commit(struct vd_smi_block *block, struct vd_gpu_facts *facts);
 void vd_smi_set_machine(struct vd_gpu_facts *facts, const char *key, const char *value);
-/* Notes GPUs that were promised and never came; fails if none did. */
+/* Notes GPUs that were promised and never came; fails if none did, or too many. */
 int vd_smi_finish(const char *file, struct vd_gpu_facts *facts, struct vd_error *err);
 
 #endif

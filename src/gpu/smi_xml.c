@@ -85,11 +85,14 @@ static xmlDoc *parse(const struct vd_text *text, const char *start, struct vd_er
 {
 	const char *end = vd_after(start, CLOSING);
 
-	if (!end || (size_t)(end - start) > MAX_XML_BYTES) {
-		vd_error_set(err, VD_ERR_INPUT, "%s:%ld: %s", text->name,
-			     line_at(text, text->bytes + text->size_bytes),
-			     end ? "too large for nvidia-smi's XML" :
-				   "cut short: " CLOSING " is missing");
+	if (!end) {
+		vd_error_set(err, VD_ERR_INPUT, "%s:%ld: cut short: " CLOSING " is missing",
+			     text->name, line_at(text, text->bytes + text->size_bytes));
+		return NULL;
+	}
+	if ((size_t)(end - start) > MAX_XML_BYTES) {
+		vd_error_set(err, VD_ERR_INPUT, "%s: more XML than the limit of %zu MiB",
+			     text->name, MAX_XML_BYTES >> 20);
 		return NULL;
 	}
 

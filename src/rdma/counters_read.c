@@ -164,15 +164,25 @@ static void add(struct reader *r, const char *name, int64_t value)
 		vd_set(&nic->last_unfinished, name);
 }
 
+/* irdma and EFA keep a device's counters in DEVICE/hw_counters, and not under a port. */
+static char *device_of(const char *path)
+{
+	const char *device = vd_after(path, "infiniband/");
+	size_t length = device ? strcspn(device, "/") : 0;
+
+	return length && vd_starts(device + length, "/hw_counters/") ? vd_copy_n(device, length) :
+								       NULL;
+}
+
 static void add_text(struct reader *r, const char *path, const char *value)
 {
 	vd_autofree char *name = NULL, *device = NULL;
 	uint64_t number;
-	int port;
+	int port = 1;
 
 	if (!vd_parse_u64(value, &number) || number > INT64_MAX || !(name = full_name(path)))
 		return;
-	if (vd_sysfs_port_path(path, &device, &port)) {
+	if (vd_sysfs_port_path(path, &device, &port) || (device = device_of(path))) {
 		vd_autofree char *nic = vd_port_name(device, port);
 
 		start_listing(r, nic, false);

@@ -41,9 +41,7 @@ static int read_dcgm(const struct vd_text *text, struct vd_reading *reading, str
 static int read_kernel_log(const struct vd_text *text, struct vd_reading *reading,
 			   struct vd_error *err)
 {
-	(void)err;
-	vd_kernel_log_read(text, vd_ensure(reading->machine->gpu));
-	return 0;
+	return vd_kernel_log_read(text, vd_ensure(reading->machine->gpu), err);
 }
 
 const struct vd_kind vd_gpu_kinds[] = {

@@ -36,9 +36,7 @@ static struct vd_gpu_facts *facts_of(reader *read, const char *bytes)
 
 static int read_log(const struct vd_text *text, struct vd_gpu_facts *facts, struct vd_error *err)
 {
-	(void)err;
-	vd_kernel_log_read(text, facts);
-	return vd_kernel_log_recognise(text) ? 0 : -1;
+	return vd_kernel_log_recognise(text) ? vd_kernel_log_read(text, facts, err) : -1;
 }
 
 static void assert_same_facts(const struct vd_gpu_facts *a, const struct vd_gpu_facts *b)
