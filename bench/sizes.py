@@ -8,6 +8,7 @@ memory. The exit status is 1 if either grows faster than the input, or if an inp
 """
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from typing import Callable
 TIMES = 10
 # Caches and the machine's other work move a short run's time by this much.
 MOST_GROWTH = 1.5 * TIMES
+HEADING = re.compile(r"^\w\w:\w\w\.\d ", re.MULTILINE)
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 
 
@@ -27,8 +29,8 @@ def busid(number: int) -> str:
 def lspci(count: int) -> str:
     """The fixture's PCI domain, again and again."""
     text = (FIXTURES / "pci" / "hypervisor.txt").read_text()
-    functions = text.count("\n0000:") + 1
-    return "".join(text.replace("0000:", f"{domain:04x}:") + "\n"
+    functions = len(HEADING.findall(text))
+    return "".join(HEADING.sub(rf"{domain:04x}:\g<0>", text) + "\n"
                    for domain in range(count // functions))
 
 
@@ -57,6 +59,8 @@ def hwloc(count: int) -> str:
             f'<object type="Machine" os_index="0" {every}>\n'
             f'<object type="NUMANode" os_index="0" {every}/>\n'
             + "".join(f'<object type="PU" os_index="{n}" {sets(1 << n)}/>\n' for n in range(count))
+            + '<object type="Bridge"><object type="PCIDev" pci_busid="0000:10:00.0" '
+            'pci_type="0302 [10de:2330] [10de:0000] a1"/></object>\n'
             + "</object>\n</topology>\n")
 
 

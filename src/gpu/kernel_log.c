@@ -288,10 +288,11 @@ int vd_kernel_log_read(const struct vd_text *text, struct vd_gpu_facts *facts, s
 	finish(&reader);
 	if (facts->gpus.count > VD_GPU_MAX_COUNT || facts->xids.count > MAX_XID_KINDS ||
 	    facts->iommu_faults.count > MAX_FAULTING_DEVICES)
-		return vd_fail(err, VD_ERR_INPUT,
-			       "%s: more than the limit of %d GPUs, %d different Xids or %d devices "
-			       "with IOMMU faults; give each machine's log a file of its own",
-			       text->name, VD_GPU_MAX_COUNT, MAX_XID_KINDS, MAX_FAULTING_DEVICES);
+		return vd_fail(
+			err, VD_ERR_INPUT,
+			"%s: more than the limit of %d GPUs, %d different Xids or %d devices "
+			"with IOMMU faults; give each machine's log a file of its own",
+			text->name, VD_GPU_MAX_COUNT, MAX_XID_KINDS, MAX_FAULTING_DEVICES);
 	return 0;
 }
 

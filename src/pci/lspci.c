@@ -252,7 +252,7 @@ static int read_line(struct reader *r, const struct vd_lines *lines, struct vd_e
 	if (!read_tree_line(r, r->tree.depth || *line == '-' ? vd_trim(lines->line) : line) &&
 	    !read_heading(r, line))
 		read_detail(r, lines, line);
-	if (r->facts->functions.count > MOST_FUNCTIONS)
+	if (r->facts->functions.count + (r->f.busid != NULL) > MOST_FUNCTIONS)
 		return vd_fail(err, VD_ERR_INPUT, "%s:%u: more than %d PCI functions",
 			       r->text->name, lines->number, MOST_FUNCTIONS);
 	return 0;

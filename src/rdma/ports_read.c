@@ -370,22 +370,23 @@ static void end_text(struct reader *r)
 	end_device(r);
 }
 
+static bool has_too_many(struct reader *r)
+{
+	return machine_of(r)->ports.count > VD_MAX_PORTS || r->machines->count > MAX_MACHINES;
+}
+
 int vd_ports_read(const struct vd_text *text, struct vd_port_listings *machines,
 		  struct vd_error *err)
 {
 	struct reader r = { .text = text, .lines = vd_lines_of(text), .machines = machines };
-	bool too_many = false;
 
 	vd_push(machines);
-	while (!too_many && vd_lines_next(&r.lines)) {
+	while (!has_too_many(&r) && vd_lines_next(&r.lines))
 		read_line(&r);
-		too_many = machine_of(&r)->ports.count > VD_MAX_PORTS ||
-			   machines->count > MAX_MACHINES;
-	}
 	end_text(&r);
 	vd_strings_clear(&r.words);
 	vd_lines_clear(&r.lines);
-	if (too_many)
+	if (has_too_many(&r))
 		return vd_fail(
 			err, VD_ERR_INPUT,
 			"%s:%u: more than the limit of %d ports a machine, or of %d machines",

@@ -1,6 +1,7 @@
 #include "run/files_text.h"
 
 #include "base/schema_scan.h"
+#include "diag/evidence_limits.h"
 #include "diag/result.h"
 #include "pci/lspci.h"
 #include "run/files_parts.h"
@@ -84,7 +85,7 @@ static void read_result(struct vd_evidence *evidence, const struct vd_text *text
 
 	if (!saved)
 		saved = parse_result(text, &err);
-	if (!saved) {
+	if (!saved || vd_evidence_check_limits(saved, &err)) {
 		input->unused = vd_copy(err.message);
 		return;
 	}

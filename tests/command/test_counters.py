@@ -8,6 +8,7 @@ import pytest
 
 from fake_nics import machine, write
 from harness import VMDIAG, environment, vmdiag
+from net_files import between
 
 LOCAL = ("-N", 2, "--local")
 
@@ -148,3 +149,12 @@ def test_a_hosts_series_joins_a_guests_result(tmp_path):
     assert "guest mlx5_4 host ens7 vf 3 MAC +3600.0 s" in said
     assert 'mlx5_4 (at host:ens7) in "GPU memory"' in said and "35% of 4 s" in said
     assert "clear in: host memory" in said
+
+
+def test_counters_that_a_device_keeps_outside_its_ports_bear_its_name(tmp_path):
+    def snapshot(count):
+        return "".join(f"/sys/class/infiniband/irdma{n}/hw_counters/ip4InOctets:{count * n}\n"
+                       for n in range(2))
+    series = between(tmp_path, snapshot(1), snapshot(9)).result["evidence"]["machines"][0][
+        "counters"]["series"]
+    assert [nic["name"] for nic in series[0]["nics"]] == ["irdma0", "irdma1"]
