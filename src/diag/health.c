@@ -1,6 +1,7 @@
 #include "diag/health.h"
 
 #include "diag/gpu_rules.h"
+#include "diag/pci_role.h"
 
 int vd_health_policy_parse(struct vd_health_policy *policy, const struct vd_strings *words,
 			   struct vd_error *err)
@@ -40,12 +41,15 @@ static void count_devices(const struct vd_machine *machine, struct vd_health *he
 	size_t seen = 0, ours = 0;
 
 	health->ports += machine->ports ? machine->ports->ports.count : 0;
+	health->acs_unread |=
+		machine->pci && machine->pci->denied && vd_machine_role(machine) != VD_ROLE_GUEST;
 	if (!machine->gpu)
 		return;
 	vd_for_each(gpu, &machine->gpu->gpus) {
 		seen += gpu->memory_bytes.known;
 		ours += !vd_has(gpu->driver, "vfio");
 	}
+	health->xids_unread |= ours && machine->gpu->kernel_log_error;
 	/* Of a GPU that is passed through, the hypervisor can still check the way to it. */
 	health->gpus += seen + machine->gpu->gpus.count - ours;
 	if (ours && !seen && !health->blind)

@@ -15,6 +15,7 @@ struct vd_health {
 	VD_ARRAY(const struct vd_finding *) failures; /* ranked; they point into the result */
 	size_t tolerated; /* warnings and errors that do not fail */
 	size_t gpus, ports; /* that could be looked at */
+	bool acs_unread, xids_unread; /* for want of root, which a pass must not hide */
 	/* Why the node cannot pass even so, or NULL. Points into the result. */
 	const char *blind;
 };

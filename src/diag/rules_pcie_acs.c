@@ -13,6 +13,9 @@
 static const struct vd_pci_survey *unless_irregular(const struct vd_pci_survey *survey,
 						    struct vd_verdict *v)
 {
+	/* Without root no ACS bit was seen, so none passes, even where the role makes it moot. */
+	if (survey && survey->m->pci->denied)
+		vd_pcie_unread(survey, v);
 	if (!survey || !survey->data_direct)
 		return survey;
 	vd_not_checked(v,

@@ -173,6 +173,8 @@ static bool check_ats_off(const struct vd_machine *m, struct vd_verdict *v)
 {
 	const struct vd_pci_survey *survey = vd_pcie_pair_survey(m, v);
 
+	if (survey && m->pci->denied)
+		vd_pcie_unread(survey, v);
 	if (!survey || survey->role == VD_ROLE_BARE_METAL)
 		return survey;
 	if (survey->data_direct)

@@ -149,6 +149,11 @@ char *vd_health_line(const struct vd_health *health, size_t max_bytes)
 		if (health->tolerated)
 			vd_buffer_addf(&line, " but %zu tolerated finding%s", health->tolerated,
 				       vd_plural(health->tolerated));
+		if (health->acs_unread || health->xids_unread)
+			vd_buffer_addf(&line, " (%s unread)",
+				       !health->xids_unread ? "ACS" :
+				       health->acs_unread   ? "ACS and Xids" :
+							      "Xids");
 	}
 
 	char *text = vd_copy_n(line.bytes, max_bytes);

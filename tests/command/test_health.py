@@ -46,6 +46,13 @@ def test_a_hung_driver_is_a_finding_and_the_rest_is_still_checked(tmp_path):
                                    "--json", env=env).alarms
 
 
+def test_a_pass_says_that_the_kernel_log_was_not_read(tmp_path):
+    env = gpu_node(tmp_path)
+    (tmp_path / "dev/kmsg").unlink()
+    run = vmdiag("health", "--seconds", 0.05, "--mode", "nagios", env=env)
+    assert run.status == 0 and "1 RDMA port (Xids unread) |" in run.out
+
+
 @pytest.mark.parametrize("options, fakes, status, line", [
     ("--mode nagios", {}, 0, "VMDIAG OK - no fault in 2 GPUs and 1 RDMA port | errors=0"),
     ("--mode nagios", HOT, 1, f"VMDIAG WARNING - gpu-slowdown on {GPUS[1]} |"),

@@ -225,6 +225,14 @@ def test_a_dump_that_stops_before_the_capabilities_proves_nothing():
         assert ACS_IDS - {"acs-redirect-on"} | {"ats-off"} <= set(run.not_checked)
 
 
+@pytest.mark.parametrize("role", ["bare-metal", "hypervisor"])
+def test_without_root_no_acs_check_passes(tmp_path, role):
+    text = re.sub(r"(?m)^\tCapabilities:.*(\n\t\t.*)*", "\tCapabilities: <access denied>",
+                  server(role).text(tmp_path, "-vvv"))
+    run = vmdiag("pci", "-", "--json", "--role", role, stdin=text)
+    assert all("root" in run.not_checked[each] for each in ACS_IDS | {"ats-off"})
+
+
 def test_each_condition_of_ats_is_met_or_not_or_says_who_can_see_it():
     machine = server("hypervisor", switches=1)
     machine.nics[0].devctl &= ~0x10

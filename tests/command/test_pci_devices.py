@@ -96,6 +96,13 @@ def test_a_bar_without_an_address_or_a_size():
     assert "size" in run.not_checked["bar1-small"]
 
 
+def test_a_bar_of_middling_size_does_not_pass_where_the_memory_is_unknown():
+    text = ("3b:00.0 3D controller: NVIDIA Corporation Device 2331 (rev a1)\n"
+            "\tControl: I/O- Mem+\n"
+            "\tRegion 2: Memory at 200000000000 (64-bit, prefetchable) [size=2G]\n\n")
+    assert "its memory" in vmdiag("pci", "-", "--json", stdin=text).not_checked["bar1-small"]
+
+
 def test_a_guests_bar_over_amds_reserved_range(tmp_path):
     guest, host = server("bare-metal", switches=1), server("hypervisor", switches=1)
     guest.gpus[0].bars[2] = (0xE000000000, 128 * GIB)
