@@ -69,7 +69,7 @@ static const char *real_nodes(const struct vd_topology *t, struct numa_nodes *no
 {
 	if (t->sources->seen && (t->machine->side || !t->machine->unnamed || t->addresses_from))
 		add_nodes_of(nodes, t->sources->seen);
-	if (nodes->count)
+	if (t->sources->seen && nodes->count)
 		return t->sources->seen->file;
 	if (!t->domain)
 		return NULL;

@@ -47,7 +47,7 @@ bool vd_topo_check_flat(const struct vd_topology *t, struct vd_verdict *v)
 	const struct vd_topo_tree *real = NULL;
 	struct vd_finding *f;
 
-	if (!t->is_guest || !vd_topo_can_see(t, v))
+	if (!t->is_guest || !vd_topo_can_see(t, v) || !t->model)
 		return false;
 	if (!vd_topo_has_rail(t->model))
 		return vd_no_evidence(v,
@@ -142,7 +142,7 @@ bool vd_topo_check_numa(const struct vd_topology *t, struct vd_verdict *v)
 			"%d GPUs are seldom all on one host node", gpus);
 		return true;
 	}
-	if (!vd_topo_can_compare(t, v))
+	if (!vd_topo_can_compare(t, v) || !t->host)
 		return false;
 	real = spread_of(share_is_known(t) ? t->mirror : t->host->model);
 	if (!real.known)
