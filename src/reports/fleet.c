@@ -97,33 +97,48 @@ static void report_rings(struct vd_term *term, const struct vd_search_view *sear
 	vd_term_table(term, 2, &table);
 }
 
+static char *fold_first(char **names, size_t count)
+{
+	return vd_hostlist_fold(&(struct vd_strings){ names, count });
+}
+
+/* How many of the names fold into less than `room`; at least one. The step doubles, then halves. */
+static size_t count_fitting(char **names, size_t count, size_t room)
+{
+	size_t fitting = 1;
+	bool growing = true;
+
+	for (size_t step = 1; step && fitting < count; step = growing ? 2 * step : step / 2) {
+		size_t tried = VD_MIN(fitting + step, count);
+		vd_autofree char *list = fold_first(names, tried);
+
+		if (strlen(list) < room)
+			fitting = tried;
+		else
+			growing = false;
+	}
+	return fitting;
+}
+
 /* A long list is printed in pieces, each a whole host list, so that none is broken by wrapping. */
 static void report_hosts(struct vd_term *term, const struct vd_fleet_view *fleet,
 			 enum vd_node_outcome outcome, const char *label)
 {
 	const size_t room = VD_TERM_COLUMNS - 2 - strlen(label) - 1;
 	vd_autostrings struct vd_strings names = { 0 };
-	vd_autofree char *fitting = NULL;
 
 	vd_for_each(row, &fleet->nodes) {
-		if (row->outcome != outcome)
-			continue;
-		vd_strings_add(&names, row->name);
-
-		char *longer = vd_hostlist_fold(&names);
-
-		if (fitting && strlen(longer) >= room) {
-			vd_term_line(term, VD_PLAIN, "  %s %s,", label, fitting);
-			label = "         ";
-			vd_strings_clear(&names);
+		if (row->outcome == outcome)
 			vd_strings_add(&names, row->name);
-			vd_set(&longer, row->name);
-		}
-		free(fitting);
-		fitting = longer;
 	}
-	if (fitting)
-		vd_term_line(term, VD_PLAIN, "  %s %s", label, fitting);
+	for (size_t first = 0, count = 0; first < names.count; first += count) {
+		count = count_fitting(names.at + first, names.count - first, room);
+
+		vd_autofree char *list = fold_first(names.at + first, count);
+
+		vd_term_line(term, VD_PLAIN, "  %-*s %s%s", (int)strlen(label), first ? "" : label,
+			     list, first + count < names.count ? "," : "");
+	}
 }
 
 static void report_search(struct vd_term *term, const struct vd_fleet_view *fleet)
