@@ -256,13 +256,15 @@ static bool check_shared_uplink(const struct vd_evidence *e, struct vd_verdict *
 	vd_for_each(together, &rates->all) {
 		if (!is_one_of_several(together) || !vd_rate_is_best(rates, together))
 			continue;
-		if (vd_run_is_cpu_bound(together->row->run)) {
+
+		const struct vd_rate *alone = vd_rates_alone(rates, together);
+
+		if (vd_run_is_cpu_bound(together->row->run) ||
+		    (alone && vd_run_is_cpu_bound(alone->row->run))) {
 			vd_no_evidence(v, "these software NICs share a busy CPU; state their rate "
 					  "with --link-rate");
 			continue;
 		}
-
-		const struct vd_rate *alone = vd_rates_alone(rates, together);
 
 		judged = judged || alone || vd_flow_at_ceiling(together->row);
 		if (!alone || !vd_rate_falls(together, alone) || shares_by_design(together->row) ||

@@ -172,6 +172,12 @@ TEST(small_messages_and_a_busy_cpu_are_not_held_against_a_rail)
 	JUDGE(busy);
 	assert_passed(busy, VD_SLOW_RAIL);
 	assert_has(assert_not_checked(busy, VD_SHARED_UPLINK), "CPU");
+
+	e->rdma_runs.at[1].cpu_busy_share = vd_real(0.8);
+	e->rdma_runs.at[2].software = true;
+	e->rdma_runs.at[2].cpu_busy_share = vd_real(1);
+	JUDGE(busy_alone);
+	assert_not_checked(busy_alone, VD_SHARED_UPLINK);
 }
 
 TEST(two_nics_that_are_slow_only_together_share_an_uplink)
