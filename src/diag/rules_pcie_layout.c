@@ -84,6 +84,20 @@ static void report_link(const struct vd_pci_survey *survey, struct vd_verdict *v
 	mark_rails_behind(finding, survey, link->lower);
 }
 
+/* Output that went through grep, or lspci -s, shows the card and not the slot. */
+static void report_one_end(struct vd_verdict *v, const struct vd_pci_link *link)
+{
+	const char *busid = link->lower->f->busid;
+	struct vd_finding *finding = vd_found_as(v, VD_NOTE, VD_SUSPECTED, busid,
+						 "A PCIe link runs below what the device offers. "
+						 "That is a fault unless its slot offers no more.");
+
+	vd_cite(finding, "%s: %g GT/s x%d, of its own %g GT/s x%d", busid, link->gts, link->width,
+		link->best_gts, link->best_width);
+	vd_not_checked(v, "the input does not show what a device's port offers; give the whole "
+			  "output of `sudo lspci -Dnnvvv`");
+}
+
 /* Whether some GPU runs at full speed and none rests, as when all are busy. */
 static bool gpus_are_awake(const struct vd_pci_survey *survey)
 {
@@ -113,11 +127,7 @@ static void check_link(const struct vd_pci_survey *survey, struct vd_verdict *v,
 	else if (!link->width || link->gts <= 0 || !link->best_width)
 		vd_pcie_unread(survey, v);
 	else if (!link->both_ends && (narrow || (slow && !link->gpu_paced)))
-		vd_not_checked(v,
-			       "%s runs at %g GT/s x%d of its %g GT/s x%d, but the input does not "
-			       "show what its port offers",
-			       link->lower->f->busid, link->gts, link->width, link->best_gts,
-			       link->best_width);
+		report_one_end(v, link);
 	else if (narrow || (slow && !link->gpu_paced))
 		report_link(survey, v, link, true);
 	else if (slow && awake && link->both_ends)

@@ -266,3 +266,13 @@ def test_a_gpu_named_as_the_other_end_is_not_tuned_like_a_nic():
     run = machine.check("bare-metal", "--gpu", first.busid, "--nic", second.busid)
     assert not {"read-window-small", "relaxed-ordering-off"} & {
         finding["id"] for finding in run.result["findings"]}
+
+
+def test_a_narrow_link_whose_port_is_left_out_is_a_note_and_not_checked(tmp_path):
+    machine = server("bare-metal")
+    machine.nics[0].link = (16, 8)
+    blocks = machine.text(tmp_path, "-Dvvv").split("\n\n")
+    text = "\n\n".join(block for block in blocks if "Bus: primary" not in block)
+    run = vmdiag("pci", "-", "--json", stdin=text)
+    assert run.alarms == [] and "port offers" in run.not_checked["pcie-link-degraded"]
+    assert run.finding("pcie-link-degraded")["subjects"] == [machine.nics[0].busid]
