@@ -82,7 +82,8 @@ def smi(count: int) -> str:
 
 
 def devinfo(count: int) -> str:
-    return "".join(f"node{node}: {line}\n" for node in range(count) for nic in range(8) for line in (
+    nics = [(node, nic) for node in range(count) for nic in range(8)]
+    return "".join(f"node{node}: {line}\n" for node, nic in nics for line in (
         f"hca_id:\tmlx5_{nic}", f"\tnode_guid:\t0c42:a103:{node:04x}:{nic + 1:04x}",
         "\t\tport:\t1", "\t\t\tstate:\tPORT_ACTIVE (4)", "\t\t\tactive_mtu:\t4096 (5)",
         "\t\t\tlink_layer:\tInfiniBand"))
@@ -162,7 +163,8 @@ def main() -> int:
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(KINDS):
         sys.exit(f"{__doc__}\nKinds: {', '.join(KINDS)}")
     linear = True
-    print("| Kind | Usual size | ms | MB | ms at ten times | MB at ten times |\n" + "|---" * 6 + "|")
+    print("| Kind | Usual size | ms | MB | ms at ten times | MB at ten times |")
+    print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "input.txt")
         for kind in sys.argv[2:] or KINDS:

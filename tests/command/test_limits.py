@@ -32,7 +32,8 @@ def nested(depth):
 SYSTEM, END = '<system version="1"><cpu numaid="0">\n', "</cpu></system>\n"
 PORT = "hca_id:\tmlx5_{n}\n\tport:\t1\n\t\tstate:\tPORT_DOWN (1)\n\t\tlink_layer:\tEthernet\n"
 SMI = "==============NVSMI LOG==============\nDriver Version : 550.54\n"
-TEST = (" RDMA_Write BW Test\n #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n"
+TEST = (" RDMA_Write BW Test\n"
+        " #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n"
         " 65536 5000 0.00 90.1 0.17\n")
 
 LIMITS = {

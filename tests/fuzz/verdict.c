@@ -1,4 +1,4 @@
-/* What follows every reader: the rules, the reports and the saved result. */
+/* What follows every reader: the rules, the reports, the repairs and the saved result. */
 #include "fuzz.h"
 
 #include "reports/compare.h"
@@ -11,11 +11,13 @@
 #include "reports/nccl.h"
 #include "reports/paths.h"
 #include "reports/pci.h"
+#include "reports/prometheus.h"
 #include "reports/rdma.h"
 #include "reports/sweep.h"
 #include "reports/topo.h"
 #include "reports/verdict.h"
 #include "reports/writer.h"
+#include "topo/emit.h"
 
 static void (*const reports[])(struct vd_term *, const struct vd_result *) = {
 	vd_report_verdict, vd_report_inputs,	     vd_report_nccl,	 vd_report_fleet,
@@ -48,6 +50,21 @@ static void write_reports(const struct vd_result *result, size_t format)
 		fuzz_fail("no control character reaches a report", strpbrk(text, "\033\a\b"));
 }
 
+/* As `topo --emit` does. */
+static void write_repair(const struct vd_topology *topology, size_t format)
+{
+	vd_autostrings struct vd_strings notes = { 0 };
+	struct vd_topo_repair repair = { .host = topology->model, .env = &topology->env };
+
+	if (topology->match)
+		repair = (struct vd_topo_repair){ topology->host->model, topology->model,
+						  topology->match,	 topology->sources->seen,
+						  topology->domain,	 &topology->env };
+	else if (topology->is_guest || !topology->model)
+		return;
+	free(vd_topo_emit(&repair, VD_EMIT_NCCL + format % VD_EMIT_QEMU, &notes, NULL));
+}
+
 void fuzz_verdict(const struct vd_evidence *evidence, size_t format)
 {
 	vd_auto(vd_result) struct vd_result *result = vd_diagnose(evidence, VD_RULES_ALL);
@@ -55,6 +72,10 @@ void fuzz_verdict(const struct vd_evidence *evidence, size_t format)
 
 	result->command = vd_copy("diagnose");
 	write_reports(result, format);
+	for (size_t i = 0; result->views.topo && i < result->views.topo->topologies.count; i++)
+		write_repair(&result->views.topo->topologies.at[i], format);
+	if (evidence->machines.count == 1)
+		free(vd_prometheus_text(result, &(struct vd_prometheus_options){ 1, 1, "node" }));
 
 	vd_autojson *saved = vd_result_to_json(result);
 	vd_auto(vd_evidence) struct vd_evidence *again = vd_result_evidence(saved, &err);
