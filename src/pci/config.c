@@ -9,6 +9,8 @@
 /* As many as fit, so that a list which loops ends. */
 #define MOST_CAPABILITIES 48
 #define MOST_EXTENDED_CAPABILITIES 480
+/* What a read that nobody answers gives. */
+#define SILENT_HEADER_TYPE 0x7f
 #define ALL_ONES 0xffffffffU
 
 static struct vd_int dword(const struct vd_pci_config *config, unsigned offset)
@@ -243,6 +245,10 @@ bool vd_pci_decode(struct vd_pci_function *f, const struct vd_pci_config *config
 
 	if (!header_type.known)
 		return true;
+	if (header_type.value == SILENT_HEADER_TYPE) {
+		f->silent = vd_bool(true);
+		return true;
+	}
 	/* A VF's ids are all ones; the kernel takes them from its PF. */
 	if (dword(config, PCI_VENDOR_ID).value == ALL_ONES)
 		f->is_vf = vd_bool(true);

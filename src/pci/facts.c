@@ -68,6 +68,7 @@ static const struct vd_field function_fields[] = {
 	VD_FIELD(struct vd_pci_function, vf_stride),
 	VD_FIELD(struct vd_pci_function, is_vf),
 	VD_FIELD(struct vd_pci_function, physfn),
+	VD_FIELD(struct vd_pci_function, silent),
 	VD_FIELD(struct vd_pci_function, aer_correctable_status),
 	VD_FIELD(struct vd_pci_function, aer_uncorrectable_status),
 	VD_STRUCT(struct vd_pci_function, errors, errors_type),

@@ -57,6 +57,7 @@ struct vd_pci_function {
 	struct vd_int class_id; /* class and subclass: 0x0302 */
 	enum vd_pci_port_type port_type;
 	struct vd_int secondary_bus, subordinate_bus;
+	struct vd_bool silent; /* its config space reads as all ones */
 	char *serial; /* "b8-3f-d2-03-00-a1-b2-c4", from the Device Serial Number capability */
 
 	/* What the registers say: 0 on a VF or an empty port, and invented on an emulated one. */

@@ -326,12 +326,18 @@ static void read_driver(struct line *line)
 		line->f->driver = vd_copy_n(line->rest, strcspn(line->rest, " \t"));
 }
 
+static void read_silence(struct line *line)
+{
+	line->f->silent = vd_bool(true);
+}
+
 static const struct {
 	const char *label;
 	void (*read)(struct line *line);
 	bool keeps_label;
 } readers[] = {
 	{ "Capabilities:", read_capability },
+	{ "!!! Unknown header type 7f", read_silence },
 	{ "Control:", read_first_line },
 	{ "Flags:", read_first_line },
 	{ "Subsystem:", read_subsystem },
