@@ -12,6 +12,7 @@
 #define MOST_FUNCTIONS 65536
 #define ROW_BYTES 16
 #define MOST_HEADING_CHARS 400
+#define DOMAIN_DIGITS 4
 #define HEADER_BYTES 64
 #define CONVENTIONAL_BYTES 256
 
@@ -234,6 +235,14 @@ static void read_detail(struct reader *r, const struct vd_lines *lines, const ch
 		vd_lspci_detail(&r->details, &r->f, line);
 }
 
+/* "3", "31:0" or "31:00.1 Ethernet con". A row of hex that is cut short looks the same. */
+static bool may_start_heading(const char *line)
+{
+	const char *rest = line + strspn(line, "0123456789abcdefABCDEF");
+
+	return rest > line && rest - line <= DOMAIN_DIGITS && (!*rest || *rest == ':');
+}
+
 static int read_line(struct reader *r, const struct vd_lines *lines, struct vd_error *err)
 {
 	const char *line = vd_skip_space(lines->line);
@@ -250,8 +259,12 @@ static int read_line(struct reader *r, const struct vd_lines *lines, struct vd_e
 	if (vd_starts(line, "pcilib:") || vd_starts(line, "lspci:"))
 		return 0;
 	if (!read_tree_line(r, r->tree.depth || *line == '-' ? vd_trim(lines->line) : line) &&
-	    !read_heading(r, line))
+	    !read_heading(r, line)) {
+		if (lines->unfinished && r->f.busid && (r->details.verbose || r->dumped_bytes) &&
+		    may_start_heading(line))
+			mark_cut(r, r->f.busid);
 		read_detail(r, lines, line);
+	}
 	if (r->facts->functions.count + (r->f.busid != NULL) > MOST_FUNCTIONS)
 		return vd_fail(err, VD_ERR_INPUT, "%s:%u: more than %d PCI functions",
 			       r->text->name, lines->number, MOST_FUNCTIONS);

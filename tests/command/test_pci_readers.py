@@ -110,3 +110,11 @@ def test_a_saved_result_gives_the_same_verdict_and_the_report_fits():
     report = vmdiag("pci", "-", "--verbose", stdin=text).out
     assert "ACS 0x5f SV TB RR CR UF DT" in report and "NOT MET" in report
     assert max(map(len, report.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("rest", ["3", "31:0", "0000:31:00.1", "31:00.1 Ethernet controller "])
+def test_a_dump_that_stops_inside_a_heading_is_cut_short(tmp_path, rest):
+    whole = server("hypervisor", switches=1).text(tmp_path, "-vvv")
+    assert "note" not in vmdiag("pci", "-", "--json", stdin=whole).result["inputs"][0]
+    cut = vmdiag("pci", "-", "--json", stdin=whole + rest)
+    assert "breaks off" in cut.result["inputs"][0]["note"]
