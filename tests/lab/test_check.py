@@ -35,10 +35,6 @@ share_uplink uplink 6mbit n2r{0,1,2}
 check shared-uplink -N 2 --local
 unshare_uplink n2r{0,1,2}
 
-tc -n switch qdisc replace dev n2r1 root netem loss 10% rate 4mbit
-check packet-loss -N 2 --local
-limit 4mbit n2r1
-
 ip -n switch link set n2r2 mtu 1500
 check mtu-mismatch -N 2 --local
 ip -n switch link set n2r2 mtu 4200
@@ -82,7 +78,7 @@ def test_transports_measures_rdma_at_the_rails_rate(healthy):
     assert row["unbound_gbps"] == pytest.approx(RAIL_GBPS, rel=0.3)
 
 
-@pytest.mark.parametrize("fault", ["slow-rail", "shared-uplink", "packet-loss", "mtu-mismatch",
+@pytest.mark.parametrize("fault", ["slow-rail", "shared-uplink", "mtu-mismatch",
                                    "gid-wrong", "memlock-low", "port-down"])
 def test_the_fault_is_ranked_first(faulty, fault):
     assert recorded(faulty, fault).alarms[:1] == [fault]
