@@ -98,6 +98,21 @@ static void report_one_end(struct vd_verdict *v, const struct vd_pci_link *link)
 			  "output of `sudo lspci -Dnnvvv`");
 }
 
+static void report_silent(const struct vd_pci_survey *survey, struct vd_verdict *v,
+			  const struct vd_pci_node *node)
+{
+	struct vd_finding *finding = vd_found(
+		v, VD_SUSPECTED, node->f->busid,
+		"A device does not answer on PCIe: its link is down, or it has lost power.");
+
+	vd_cite(finding, "%s: its config space reads as all ones (lspci: rev ff)", node->f->busid);
+	finding->loss_share = vd_real(1);
+	vd_fix(finding, VD_AT_HOST,
+	       "Unless it was powered off on purpose, drain the node and cycle its power. If the "
+	       "fault returns, reseat or replace the card.");
+	mark_rails_behind(finding, survey, node);
+}
+
 /* Whether some GPU runs at full speed and none rests, as when all are busy. */
 static bool gpus_are_awake(const struct vd_pci_survey *survey)
 {
@@ -151,7 +166,10 @@ static bool check_links(const struct vd_machine *m, struct vd_verdict *v)
 	vd_for_each(end, &ends) {
 		struct vd_pci_link link = vd_pci_link_above(*end);
 
-		check_link(survey, v, &link, awake);
+		if (vd_is_true((*end)->f->silent))
+			report_silent(survey, v, *end);
+		else
+			check_link(survey, v, &link, awake);
 	}
 	return true;
 }

@@ -276,3 +276,13 @@ def test_a_narrow_link_whose_port_is_left_out_is_a_note_and_not_checked(tmp_path
     run = vmdiag("pci", "-", "--json", stdin=text)
     assert run.alarms == [] and "port offers" in run.not_checked["pcie-link-degraded"]
     assert run.finding("pcie-link-degraded")["subjects"] == [machine.nics[0].busid]
+
+
+def test_a_gpu_that_fell_off_the_bus_does_not_pass(tmp_path):
+    machine = server("bare-metal")
+    gpu = machine.gpus[0].busid
+    blocks = [f"{gpu} 3D controller: NVIDIA Corporation Device 20b5 (rev ff) (prog-if ff)\n"
+              "\t!!! Unknown header type 7f" if block.startswith(gpu) else block
+              for block in machine.text(tmp_path, "-Dvvv").split("\n\n")]
+    run = vmdiag("pci", "-", "--json", "--role", "bare-metal", stdin="\n\n".join(blocks))
+    assert run.finding("pcie-link-degraded")["subjects"] == [gpu]
