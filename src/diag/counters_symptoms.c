@@ -40,6 +40,7 @@
 #define LOSS_ERROR_SHARE 1e-4
 /* Connections that start and end lose a packet or two. */
 #define LOSS_MIN_EVENTS 10
+#define LOSS_STRAY_EVENTS 2
 /* A request is up to 1 MiB, so its packets number from 1 to this. */
 #define MOST_PACKETS_PER_REQUEST 256
 /* Where the count of packets is a guess, loss must be this large, and this far above siblings'. */
@@ -399,6 +400,32 @@ static struct vd_symptom loss_of_requests(const struct vd_growth *row, double ev
 	return symptom;
 }
 
+/* Loss slows a NIC so much that a short step may hold too few resends, so its steps are added up.
+ */
+static struct vd_symptom loss_over_steps(const struct vd_scene *scene)
+{
+	const struct vd_growth *row = scene->row;
+	double resends = 0, packets = 0;
+	size_t steps = 0;
+
+	vd_for_each(other, scene->siblings) {
+		if (!vd_same(other->nic, row->nic) || !vd_same(other->host_port, row->host_port) ||
+		    other->totals.resends.value <= LOSS_STRAY_EVENTS || !packets_of(other).known)
+			continue;
+		resends += (double)other->totals.resends.value;
+		packets += packets_of(other).value;
+		steps++;
+	}
+	if (resends < LOSS_MIN_EVENTS)
+		return nothing_seen(row);
+
+	struct vd_symptom symptom = loss_of_packets(row, resends, packets);
+
+	if (symptom.sighting == VD_SIGHT_SEEN)
+		conclude(&symptom, ", with %.0f resends in %zu steps", resends, steps);
+	return symptom;
+}
+
 struct vd_symptom vd_lost_packets(const struct vd_scene *scene)
 {
 	const struct vd_growth *row = scene->row;
@@ -408,6 +435,9 @@ struct vd_symptom vd_lost_packets(const struct vd_scene *scene)
 
 	if (!totals->resends.known && !totals->discards.known && !totals->out_of_order.known)
 		return only(VD_SIGHT_NO_COUNTER);
+	if (events < LOSS_MIN_EVENTS && totals->resends.value > LOSS_STRAY_EVENTS &&
+	    packets.known && row->step)
+		return loss_over_steps(scene);
 	/* An idle port discards strays, but only RDMA traffic is sent again. */
 	if (events < LOSS_MIN_EVENTS ||
 	    (packets.known && !vd_growth_is_loaded(row) && totals->resends.value < LOSS_MIN_EVENTS))

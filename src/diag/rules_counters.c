@@ -168,7 +168,8 @@ static void explain(struct vd_verdict *v, const struct check *check, const struc
 		 !host_has_counters(v, nic->row->nic))
 		vd_not_checked(v, "a VF has no port counters; " ASK_HOST);
 	else if (sighting == VD_SIGHT_IDLE)
-		vd_no_evidence(v, "the NICs were idle; read the counters under load, as with "
+		vd_no_evidence(v, "the NICs were idle, or moved too few packets to judge; read the "
+				  "counters under load, as with "
 				  "'vmdiag counters -- COMMAND'");
 	else if (sighting == VD_SIGHT_NO_TOTAL)
 		vd_no_evidence(v,

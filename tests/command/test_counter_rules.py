@@ -1,4 +1,6 @@
 """The findings that counters show: each fires, has a near miss, and needs its evidence."""
+import json
+
 import pytest
 
 from net_files import between, device, diagnose, ethtool, mlnx_qos, port_counters, sysfs
@@ -261,3 +263,16 @@ def test_the_counters_of_an_interface_without_rdma_check_nothing(tmp_path):
     run = between(tmp_path, text, text)
     assert (run.status, run.result["findings"]) == (0, [])
     assert "queues" in run.not_checked["nic-pausing-network"]
+
+
+@pytest.mark.parametrize("resends, wanted", [((6, 7, 5), ["packet-loss"]), ((2,) * 9, []),
+                                             ((4, 4), [])])
+def test_a_few_resends_in_each_of_several_steps_add_up(tmp_path, resends, wanted):
+    saved = between(tmp_path, sysfs({"rxe0": {"sent_pkts": 0}}),
+                    sysfs({"rxe0": {"sent_pkts": 1}})).result
+    saved["evidence"]["machines"][0]["counters"]["series"] = [
+        {"step": f"step {n}", "times_s": [0, 1], "nics": [{"name": "rxe0", "counters": {
+            "hw_counters/sent_pkts": {"values": [0, 100]},
+            "hw_counters/completer_retry_err": {"values": [0, count]}}}]}
+        for n, count in enumerate(resends)]
+    assert diagnose(tmp_path, json.dumps(saved)).alarms == wanted
