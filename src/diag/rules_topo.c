@@ -31,10 +31,15 @@ bool vd_topo_can_compare(const struct vd_topology *t, struct vd_verdict *v)
 
 bool vd_topo_ask_for_map(const struct vd_topology *t, struct vd_verdict *v)
 {
-	vd_not_checked(v, "%s; give the VM's libvirt XML or QEMU command line with --map",
-		       t->match->unmatched.count ?
-			       "nothing shows which of the host's devices the guest has" :
-			       "devices were matched by order, which is a guess");
+	if (t->map.count)
+		vd_not_checked(v,
+			       "the map does not identify all of the guest's GPUs and NICs; add "
+			       "the `vmdiag capture` of both sides, which holds UUIDs and GUIDs");
+	else
+		vd_not_checked(v, "%s; give the VM's libvirt XML or QEMU command line with --map",
+			       t->match->unmatched.count ?
+				       "nothing shows which of the host's devices the guest has" :
+				       "devices were matched by order, which is a guess");
 	return false;
 }
 
@@ -117,21 +122,35 @@ void vd_topo_advise_definition(struct vd_finding *f, const struct vd_topology *t
 	vd_fix(f, VD_AT_HOST, text, .command = command);
 }
 
+/* A file that was only handed over may have been reformatted on its way, so that is a note. */
+static void judge_refusal(const struct vd_machine *m, const struct vd_topo_tree *tree,
+			  struct vd_verdict *v)
+{
+	bool in_force = tree->in_force && m->topo->file_path;
+	const char *path = in_force ? m->topo->file_path : vd_or(tree->file, m->name);
+	struct vd_finding *f;
+
+	if (!tree->refusal ||
+	    (!in_force && (tree->source != VD_TOPO_FROM_FILE || m->side != VD_SIDE_VM)))
+		return;
+	f = vd_found_as(v, in_force ? VD_ERROR : VD_NOTE, VD_OBSERVED, path, "%s",
+			in_force ?
+				"NCCL's own parser will refuse NCCL_TOPO_FILE and fail the job." :
+				"As NCCL_TOPO_FILE, this file would be refused and fail the job.");
+	vd_cite(f, "%s: %s", path, tree->refusal);
+	vd_fix(f, VD_AT_JOB, "Mend the file, or write it again with `vmdiag topo --emit nccl`.");
+}
+
 static bool check_unread(const struct vd_machine *m, struct vd_verdict *v)
 {
 	struct vd_finding *f;
 
-	if (!m->topo || !m->topo->file_path)
+	if (!m->topo)
 		return false;
-	vd_for_each(tree, &m->topo->trees) {
-		if (!tree->in_force || !tree->refusal)
-			continue;
-		f = vd_found(v, VD_OBSERVED, m->topo->file_path,
-			     "NCCL's own parser will refuse NCCL_TOPO_FILE and fail the job.");
-		vd_cite(f, "%s: %s", m->topo->file_path, tree->refusal);
-		vd_fix(f, VD_AT_JOB,
-		       "Mend the file, or write it again with `vmdiag topo --emit nccl`.");
-	}
+	vd_for_each(tree, &m->topo->trees)
+		judge_refusal(m, tree, v);
+	if (!m->topo->file_path)
+		return false;
 	if (!m->topo->file_error)
 		return true;
 	f = vd_found(
@@ -160,6 +179,8 @@ static bool each_topology(const struct vd_machine *m, struct vd_verdict *v)
 		[VD_NIC_FAR_FROM_GPU] = vd_topo_check_far,
 		[VD_HUGEPAGES_OFF] = vd_topo_check_pages,
 		[VD_VCPU_UNPINNED] = vd_topo_check_pins,
+		[VD_SOCKET_FALLBACK] = vd_topo_check_sockets,
+		[VD_GDR_UNAVAILABLE] = vd_topo_check_gdr,
 	};
 	const struct vd_topo_view *view = v->views->topo;
 	bool judged = false;
@@ -170,13 +191,13 @@ static bool each_topology(const struct vd_machine *m, struct vd_verdict *v)
 	return judged;
 }
 
-/* The switch rule looks at what the pairing rule found, so it comes after it. */
+/* The NUMA and switch rules look at what the pairing rule found, so they come after it. */
 const struct vd_rule vd_topo_rules[] = {
 	{ VD_TOPO_FILE_UNREAD, .each = check_unread },
 	{ VD_TOPO_FILE_STALE, .each = each_topology },
 	{ VD_GUEST_TOPOLOGY_FLAT, .each = each_topology },
-	{ VD_GUEST_NUMA_HIDDEN, .each = each_topology },
 	{ VD_TOPO_PAIRING_WRONG, .each = each_topology },
+	{ VD_GUEST_NUMA_HIDDEN, .each = each_topology },
 	{ VD_TOPO_LINK_SPEED_WRONG, .each = each_topology },
 	{ VD_TOPO_SWITCH_MISMODELLED, .each = each_topology },
 	{ VD_TOPO_AFFINITY_WRONG, .each = each_topology },
@@ -184,5 +205,7 @@ const struct vd_rule vd_topo_rules[] = {
 	{ VD_NIC_FAR_FROM_GPU, .each = each_topology },
 	{ VD_HUGEPAGES_OFF, .each = each_topology },
 	{ VD_VCPU_UNPINNED, .each = each_topology },
+	{ VD_SOCKET_FALLBACK, .each = each_topology },
+	{ VD_GDR_UNAVAILABLE, .each = each_topology },
 	{ 0 },
 };

@@ -18,6 +18,14 @@ bool vd_topo_check_stale(const struct vd_topology *t, struct vd_verdict *v);
 bool vd_topo_check_affinity(const struct vd_topology *t, struct vd_verdict *v);
 bool vd_topo_check_pages(const struct vd_topology *t, struct vd_verdict *v);
 bool vd_topo_check_pins(const struct vd_topology *t, struct vd_verdict *v);
+bool vd_topo_check_sockets(const struct vd_topology *t, struct vd_verdict *v);
+bool vd_topo_check_gdr(const struct vd_topology *t, struct vd_verdict *v);
+void vd_topo_judge_net_speeds(const struct vd_topology *t, struct vd_verdict *v);
+
+/* Two GPUs or rails that the guest shows on one NUMA node, and that are surely on two. */
+bool vd_topo_find_mixed(const struct vd_topology *t, int *first, int *second);
+/* Whether the guest shows more GPUs on one node than any of the host's has. */
+bool vd_topo_crowds_a_node(const struct vd_topology *t);
 
 /* Each gives the reason for not checking, and is then false. */
 bool vd_topo_can_see(const struct vd_topology *t, struct vd_verdict *v);

@@ -95,6 +95,15 @@ static const char *correct_link(const struct vd_topology *t, int index, struct v
 			"it is shown slower than on the host";
 }
 
+/* An onboard or emulated Ethernet port is as slow as it says. */
+static bool holds_only_sockets(const struct vd_topo_tree *tree, int nic)
+{
+	vd_topo_each(net, tree, VD_TOPO_NET)
+		if (vd_topo_at(tree, net)->parent == nic && !vd_topo_at(tree, net)->socket)
+			return false;
+	return vd_topo_at(tree, nic)->kind == VD_TOPO_NIC;
+}
+
 struct vd_topo_tree *vd_topo_with_true_links(const struct vd_topology *t,
 					     vd_topo_link_report *report, void *data)
 {
@@ -108,6 +117,8 @@ struct vd_topo_tree *vd_topo_with_true_links(const struct vd_topology *t,
 		/* NICs that are taken for the host bridge are part of a flat tree. */
 		if (!shown->link_speed || shown->kind == VD_TOPO_OTHER || shown->merged ||
 		    shown->class_code.value == VD_TOPO_CLASS_HOST_BRIDGE)
+			continue;
+		if (holds_only_sockets(tree, i))
 			continue;
 		reason = correct_link(t, i, node);
 		if (vd_topo_link_gbytes_s(node) <= vd_topo_link_gbytes_s(shown))
@@ -179,6 +190,7 @@ bool vd_topo_check_links(const struct vd_topology *t, struct vd_verdict *v)
 	if (slow.labels.count)
 		report_slow_links(t, &slow,
 				  vd_topo_predict_total(tree, &t->env, v->views->topo->rings), v);
+	vd_topo_judge_net_speeds(t, v);
 	vd_strings_clear(&slow.labels);
 	vd_strings_clear(&slow.lines);
 	vd_strings_clear(&slow.reasons);
@@ -291,6 +303,17 @@ static struct vd_finding *found_missing(const struct vd_topology *t, const struc
 	return f;
 }
 
+/* The host's links are no pass for its guest's, so that gap is always listed. */
+static bool lacks_nvlink_facts(const struct vd_topology *t, struct vd_verdict *v)
+{
+	vd_autofree char *reason =
+		vd_format("%s does not show NVLinks; give `nvidia-smi topo -m`", t->model->file);
+
+	if (t->host)
+		vd_not_checked(v, "%s", reason);
+	return vd_no_evidence(v, "%s", reason);
+}
+
 bool vd_topo_check_nvlinks(const struct vd_topology *t, struct vd_verdict *v)
 {
 	struct vd_finding *against_host = NULL;
@@ -305,9 +328,7 @@ bool vd_topo_check_nvlinks(const struct vd_topology *t, struct vd_verdict *v)
 		int count = vd_topo_nvlink_count(gpu), expected, sibling;
 
 		if (!gpu->nvlinks_known)
-			return vd_no_evidence(v,
-					      "%s does not show NVLinks; give `nvidia-smi topo -m`",
-					      t->model->file);
+			return lacks_nvlink_facts(t, v);
 		expected = expected_by_host(t, i);
 		sibling = best_sibling(t->model, gpu);
 		/* A guest may hold a part of a mesh, and the host tells what that part has. */

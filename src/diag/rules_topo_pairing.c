@@ -223,6 +223,37 @@ static bool tells_nodes_apart(const struct vd_topo_tree *guest, const struct vd_
 	return counts[0] > 1 && counts[0] >= counts[1];
 }
 
+/*
+ * NICs of two host nodes, shown on one with no GPU too many. Either the NICs are misplaced, or
+ * their GPUs were moved along with them, which is far less likely.
+ */
+static struct vd_finding *judge_nodes(const struct pairing *p, struct vd_verdict *v)
+{
+	const struct vd_topo_tree *model = p->t->model;
+	struct vd_finding *f = NULL;
+	int first, second;
+
+	if (!p->several_nodes || vd_topo_crowds_a_node(p->t) ||
+	    !vd_topo_find_mixed(p->t, &first, &second))
+		return NULL;
+	vd_topo_each(gpu, model, VD_TOPO_GPU)
+		if (p->sure[gpu] != VD_TOPO_NONE)
+			return NULL;
+	vd_topo_each(gpu, model, VD_TOPO_GPU)
+		if (vd_topo_cpu_of(model, gpu) == vd_topo_cpu_of(model, first))
+			f = vd_found(
+				v, VD_SUSPECTED, vd_topo_label(vd_topo_at(model, gpu)),
+				"The guest shows NICs of two host nodes beside the GPUs of one "
+				"node, so some of those likely get a NIC on the far socket.");
+	if (f)
+		vd_cite(f,
+			"%s and %s are shown on one node, and are on two in %s; --map would show "
+			"whether their GPUs are too",
+			vd_topo_label(vd_topo_at(model, first)),
+			vd_topo_label(vd_topo_at(model, second)), p->host->file);
+	return f;
+}
+
 bool vd_topo_check_pairing(const struct vd_topology *t, struct vd_verdict *v)
 {
 	if (!vd_topo_can_compare(t, v))
@@ -254,6 +285,8 @@ bool vd_topo_check_pairing(const struct vd_topology *t, struct vd_verdict *v)
 		p.claimed[twin->host_node] |= twin->method != VD_TOPO_BY_ORDER;
 	}
 	f = judge(&p, v);
+	if (!f)
+		f = judge_nodes(&p, v);
 	if (!f)
 		return (!t->match->guessed && !t->match->unmatched.count) ||
 		       vd_topo_ask_for_map(t, v);

@@ -15,6 +15,18 @@ static bool has_no_file(const struct vd_topology *t, struct vd_verdict *v)
 	return vd_no_evidence(v, "no NCCL topology file or dump was given");
 }
 
+/* A job that leaves those GPUs out loses nothing, so it is only suspected. */
+static struct vd_finding *found_incomplete(const struct vd_topology *t, struct vd_verdict *v)
+{
+	struct vd_finding *f = NULL;
+
+	vd_for_each(label, &t->unlisted)
+		f = vd_found(v, VD_SUSPECTED, *label,
+			     "The topology file leaves out GPUs. NCCL silently places them by the "
+			     "machine's own tree, where no NIC is near them.");
+	return f;
+}
+
 bool vd_topo_check_stale(const struct vd_topology *t, struct vd_verdict *v)
 {
 	vd_autofree char *absent = vd_strings_brief(&t->absent, 4);
@@ -33,9 +45,12 @@ bool vd_topo_check_stale(const struct vd_topology *t, struct vd_verdict *v)
 			     "The topology file is written for other addresses. NCCL silently "
 			     "places the "
 			     "devices that it does not find there by the machine's own tree.");
+	if (f)
+		vd_cite(f, "%s lists %s, which NCCL will not find", t->listing, absent);
+	else
+		f = found_incomplete(t, v);
 	if (!f)
 		return true;
-	vd_cite(f, "%s lists %s, which NCCL will not find", t->listing, absent);
 	vd_cite(f, "%s has %s, which the file lacks", t->addresses_from, unlisted);
 	if (t->sources->file && t->sources->file->in_force && t->sources->file->misspelt.count)
 		vd_cite(f, "NCCL compares addresses as text: they must be in lower case, with "
@@ -146,7 +161,8 @@ bool vd_topo_check_affinity(const struct vd_topology *t, struct vd_verdict *v)
 			    vd_cpuset_shared(&node->cpus, &other->cpus))
 				line = vd_format("node %d is given some of the same",
 						 (int)other->id);
-		if (line || (!vd_cpuset_count(&node->cpus) && file->source == VD_TOPO_FROM_FILE))
+		if (line || (!vd_cpuset_count(&node->cpus) &&
+			     (file->source == VD_TOPO_FROM_FILE || t->is_guest)))
 			found_mask(t, file->file, node, vd_or(line, "the mask is empty"), v);
 	}
 	return real.count || !shown.count ||
@@ -180,7 +196,7 @@ bool vd_topo_check_pages(const struct vd_topology *t, struct vd_verdict *v)
 		     "often on host buffers.");
 	vd_cite(f, "%s: %s", domain->file,
 		domain->from_qemu ? "its memory is not on hugetlbfs" :
-				    "there is no <memoryBacking><hugepages/>");
+				    "<memoryBacking><hugepages> is missing, or leaves out memory");
 	vd_cite(f, "%s",
 		small ? "transparent huge pages do not stand in for them" :
 			"transparent huge pages may stand in for them; the host's `vmdiag capture` "

@@ -126,6 +126,77 @@ static struct vd_finding *found_hidden(const struct vd_topology *t, struct vd_ve
 	return f;
 }
 
+/* The host's NUMA node for a GPU or rail of the guest, if that is sure and the node has GPUs. */
+static int sure_node_of(const struct vd_topology *t, int device)
+{
+	const struct vd_topo_tree *host = t->host->model;
+	int twin = vd_topo_sure_twin(t->match, device);
+
+	if (twin == VD_TOPO_NONE ||
+	    (vd_topo_at(host, twin)->kind == VD_TOPO_NET && !vd_topo_is_rail(host, twin)))
+		return VD_TOPO_NONE;
+	vd_topo_each(gpu, host, VD_TOPO_GPU)
+		if (vd_topo_cpu_of(host, gpu) == vd_topo_cpu_of(host, twin))
+			return vd_topo_cpu_of(host, twin);
+	return VD_TOPO_NONE;
+}
+
+bool vd_topo_find_mixed(const struct vd_topology *t, int *first, int *second)
+{
+	vd_autofree int *witness = vd_topo_nowhere(t->model);
+
+	vd_for_each(twin, &t->match->twins) {
+		int real = sure_node_of(t, twin->vm_node);
+		int *earlier = &witness[vd_topo_cpu_of(t->model, twin->vm_node)];
+
+		if (real == VD_TOPO_NONE)
+			continue;
+		if (*earlier == VD_TOPO_NONE)
+			*earlier = twin->vm_node;
+		if (sure_node_of(t, *earlier) != real) {
+			*first = *earlier;
+			*second = twin->vm_node;
+			return true;
+		}
+	}
+	return false;
+}
+
+bool vd_topo_crowds_a_node(const struct vd_topology *t)
+{
+	return spread_of(t->model).most_gpus > spread_of(t->host->model).most_gpus;
+}
+
+static bool pairing_is_wrong(const struct vd_topology *t, const struct vd_verdict *v)
+{
+	vd_for_each(f, v->earlier)
+		if (f->cause == VD_TOPO_PAIRING_WRONG &&
+		    vd_strings_has(&f->nodes, t->machine->name))
+			return true;
+	return false;
+}
+
+/* However many nodes the guest has, one of them may stand for several. True if one does. */
+static bool judge_mixed(const struct vd_topology *t, struct vd_verdict *v, struct spread shown)
+{
+	int first, second;
+
+	if (pairing_is_wrong(t, v))
+		return false;
+	if (vd_topo_find_mixed(t, &first, &second))
+		vd_cite(found_hidden(t, v, VD_OBSERVED, shown),
+			"%s and %s are shown on one node, and are on two in %s",
+			vd_topo_label(vd_topo_at(t->model, first)),
+			vd_topo_label(vd_topo_at(t->model, second)), t->host->model->file);
+	else if (vd_topo_crowds_a_node(t))
+		vd_cite(found_hidden(t, v, VD_OBSERVED, shown),
+			"%d GPUs are shown on one node, and no node in %s has so many",
+			shown.most_gpus, t->host->model->file);
+	else
+		return false;
+	return true;
+}
+
 bool vd_topo_check_numa(const struct vd_topology *t, struct vd_verdict *v)
 {
 	struct spread shown, real;
@@ -152,7 +223,7 @@ bool vd_topo_check_numa(const struct vd_topology *t, struct vd_verdict *v)
 	if (fewest > 1 && (shown.nodes < fewest || shown.unnumbered))
 		vd_cite(found_hidden(t, v, VD_OBSERVED, shown), "%s: they are really on %s%d nodes",
 			t->host->model->file, share_is_known(t) ? "" : "at least ", fewest);
-	else if (!share_is_known(t) && shown.nodes < real.nodes)
+	else if (!judge_mixed(t, v, shown) && !share_is_known(t) && shown.nodes < real.nodes)
 		return vd_topo_ask_for_map(t, v);
 	return true;
 }
@@ -253,11 +324,8 @@ static char *false_sharing(const struct vd_topology *t, struct vd_verdict *v)
 
 static bool pairing_explains(const struct vd_topology *t, const struct vd_verdict *v)
 {
-	vd_for_each(f, v->earlier)
-		if (f->cause == VD_TOPO_PAIRING_WRONG &&
-		    vd_strings_has(&f->nodes, t->machine->name))
-			return t->mirror && shape_of(t->model, false) == shape_of(t->mirror, false);
-	return false;
+	return pairing_is_wrong(t, v) && t->mirror &&
+	       shape_of(t->model, false) == shape_of(t->mirror, false);
 }
 
 static char *switch_fault(const struct vd_topology *t, struct vd_verdict *v)
@@ -287,6 +355,8 @@ bool vd_topo_check_switches(const struct vd_topology *t, struct vd_verdict *v)
 		return false;
 	if (!vd_topo_has_rail(t->model) || !vd_topo_has_rail(t->host->model))
 		return vd_no_evidence(v, "there is no RDMA NIC whose paths could differ");
+	if (t->unlisted.count)
+		return vd_no_evidence(v, "the topology file is stale, and must be mended first");
 	/* A tree with no such switch at all is guest-topology-flat. */
 	if (!vd_topo_gpus_by_nic(t->model) || pairing_explains(t, v))
 		return true;

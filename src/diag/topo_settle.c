@@ -78,9 +78,21 @@ static struct vd_topo_tree *present_devices(const struct vd_topology *t)
 	return t->host && t->map.count ? tree_of_map(t) : NULL;
 }
 
+/* Whether a file for NCCL_TOPO_FILE lists some GPUs, and lacks one that needs it to find a NIC. */
+static bool strands_a_gpu(const struct vd_topo_tree *file, const struct vd_topo_tree *present)
+{
+	if (file->source != VD_TOPO_FROM_FILE || !vd_topo_gpus_by_nic(file))
+		return false;
+	vd_topo_each(gpu, present, VD_TOPO_GPU)
+		if (vd_topo_listed_as(file, present, gpu, true) == VD_TOPO_NONE &&
+		    !vd_topo_near_nets(present, gpu))
+			return true;
+	return false;
+}
+
 /*
- * A file may list GPUs that the job leaves out, and leave out some that it has. Only where both
- * happen is it written for other addresses.
+ * A file may list GPUs that the job leaves out, and a dump leaves out some that the machine has.
+ * Only where both happen is it written for other addresses.
  */
 static void hold_against(struct vd_topology *t, const struct vd_topo_tree *file,
 			 const struct vd_topo_tree *present, enum vd_topo_kind kind)
@@ -99,12 +111,24 @@ static void hold_against(struct vd_topology *t, const struct vd_topo_tree *file,
 	vd_topo_each(i, file, kind)
 		if (!found[i] && !vd_topo_at(file, i)->socket)
 			vd_strings_add(&absent, vd_topo_label(vd_topo_at(file, i)));
-	if (!unlisted.count || !absent.count)
+	if (!unlisted.count ||
+	    (!absent.count && !(kind == VD_TOPO_GPU && strands_a_gpu(file, present))))
 		return;
 	vd_for_each(label, &unlisted)
 		vd_strings_add(&t->unlisted, *label);
 	vd_for_each(label, &absent)
 		vd_strings_add(&t->absent, *label);
+}
+
+/* A definition has no names, but the GPUs' addresses vouch for those that it gives the NICs. */
+static bool vouches_for_nics(const struct vd_topology *t, const struct vd_topo_tree *file,
+			     const struct vd_topo_tree *present)
+{
+	vd_topo_each(net, present, VD_TOPO_NET)
+		if (!vd_topo_address(present, net))
+			return false;
+	return t->domain && !t->unlisted.count && file->source == VD_TOPO_FROM_FILE &&
+	       !has_net(file, false);
 }
 
 static void check_addresses(struct vd_topology *t, const struct vd_topo_tree *file,
@@ -115,7 +139,8 @@ static void check_addresses(struct vd_topology *t, const struct vd_topo_tree *fi
 	t->addresses_derived = present->source == VD_TOPO_FROM_DOMAIN;
 	hold_against(t, file, present, VD_TOPO_GPU);
 	/* NICs are found by name, so both sides must have names, or the file none. */
-	if (!t->addresses_derived && (!has_net(file, false) || !has_net(present, true)))
+	if (t->addresses_derived ? vouches_for_nics(t, file, present) :
+				   !has_net(file, false) || !has_net(present, true))
 		hold_against(t, file, present, VD_TOPO_NET);
 }
 

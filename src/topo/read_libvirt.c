@@ -3,6 +3,8 @@
 #include "topo/cpuset.h"
 #include "topo/libvirt.h"
 
+#define SMALL_PAGE_BYTES 4096
+
 const char *const vd_libvirt_models[] = {
 	[VD_TOPO_BUS_ROOT] = "pcie-root",
 	[VD_TOPO_BUS_EXPANDER] = "pcie-expander-bus",
@@ -194,6 +196,36 @@ static int read_pins(const struct vd_xml *xml, struct vd_topo_domain *domain, st
 	return read_set(xml, vcpu, "cpuset", &domain->host_cpus, err);
 }
 
+/* A <page> for the cell counts before one for all. A cell that has neither gets small pages. */
+static bool has_huge_pages(const xmlNode *hugepages, int cell)
+{
+	bool huge = !vd_xml_child(hugepages, "page");
+
+	vd_xml_each(page, hugepages, "page") {
+		const char *nodeset = vd_xml_attr(page, "nodeset");
+		struct vd_cpuset cells = vd_cpuset_of(nodeset);
+
+		if (nodeset && !vd_cpuset_has(&cells, cell))
+			continue;
+		huge = bytes_of(vd_xml_attr(page, "size"), vd_xml_attr(page, "unit")).value >
+		       SMALL_PAGE_BYTES;
+		if (nodeset)
+			break;
+	}
+	return huge;
+}
+
+static void read_pages(const struct vd_xml *xml, struct vd_topo_domain *domain)
+{
+	const xmlNode *hugepages =
+		vd_xml_child(vd_xml_child(xml->root, "memoryBacking"), "hugepages");
+
+	domain->hugepages = hugepages && (domain->cells.count || has_huge_pages(hugepages, 0));
+	vd_for_each(cell, &domain->cells)
+		if (domain->hugepages && cell->cpus)
+			domain->hugepages = has_huge_pages(hugepages, cell->id);
+}
+
 struct vd_topo_domain *vd_topo_libvirt_read(const struct vd_text *text, struct vd_error *err)
 {
 	vd_auto(vd_topo_domain) struct vd_topo_domain *domain = vd_new(struct vd_topo_domain);
@@ -209,10 +241,10 @@ struct vd_topo_domain *vd_topo_libvirt_read(const struct vd_text *text, struct v
 	domain->machine_type =
 		vd_copy(vd_xml_attr(vd_xml_child(vd_xml_child(xml.root, "os"), "type"), "machine"));
 	domain->memory_bytes = bytes_of(vd_xml_text(memory), vd_xml_attr(memory, "unit"));
-	domain->hugepages = vd_xml_child(vd_xml_child(xml.root, "memoryBacking"), "hugepages");
 	read_devices(domain, vd_xml_child(xml.root, "devices"));
 	if (read_pins(&xml, domain, err) || read_cells(&xml, domain, err) ||
 	    vd_topo_domain_finish(domain, err))
 		return NULL;
+	read_pages(&xml, domain);
 	return vd_steal(&domain);
 }

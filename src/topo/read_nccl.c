@@ -196,7 +196,7 @@ static void read_cpu(struct reader *r, const xmlNode *element)
 	if (mask && !vd_cpuset_parse_mask(&cpus, mask)) {
 		vd_xml_fail(&r->xml, element, r->err, "affinity=\"%.40s\" is not a hex mask", mask);
 		r->failed = true;
-	} else if (mask && *mask) {
+	} else if (mask) {
 		cpu->cpus = vd_cpuset_list(&cpus);
 	}
 	read_children(r, index, element);

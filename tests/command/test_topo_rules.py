@@ -234,3 +234,112 @@ def test_swapped_and_unrelated_files_are_refused(judge):
                          (dict(host=host(), vm=guest, map="e0:00.0 f0:00.0\n"), "another machine")):
         run = judge(**files)
         assert run.status == 2 and cause in run.err
+
+
+def test_a_switch_on_the_other_node_hides_numa(judge):
+    guest = guest_of(host())
+    guest[1].children.append(guest[0].children.pop())
+    assert judge(host=host(), vm=guest).alarms == ["guest-numa-hidden"]
+    guest[0].children.append(guest[1].children.pop(0))
+    assert judge(host=host(), vm=guest, map=columns(guest)).alarms == ["guest-numa-hidden"]
+
+
+@pytest.mark.parametrize("second, hidden", [(1, False), (2, True)])
+def test_the_nics_of_a_part_show_its_nodes(judge, second, hidden):
+    switches = each(Switch, host())
+    guest = guest_of([Node(-1, [switches[0], switches[second]])])
+    assert judge(host=host(), vm=guest).alarms == ["guest-numa-hidden"] * hidden
+
+
+@pytest.mark.parametrize("other, suspected", [(1, False), (2, True)])
+def test_nics_crossed_between_sockets_are_suspected_without_a_map(judge, other, suspected):
+    guest = guest_of(host())
+    first, second = (each(Switch, guest)[number].children for number in (0, other))
+    first[-1], second[-1] = second[-1], first[-1]
+    found = [(f["id"], f["certainty"]) for f in judge(host=host(), vm=guest).result["findings"]]
+    assert found == [("topo-pairing-wrong", "suspected")] * suspected
+
+
+def test_a_guest_that_lost_gpudirect(judge):
+    lost = nccl_xml(guest_of(host())).replace('gdr="1"/>', 'gdr="0"/>')
+    assert judge(host=host(), vm=lost).alarms == ["gdr-unavailable"]
+    never = [nccl_xml(side).replace('gdr="1">', 'gdr="0">') for side in (host(), guest_of(host()))]
+    assert judge(host=host(), vm=never[1]).alarms == ["gdr-unavailable"]
+    assert judge(host=never[0], vm=never[1]).alarms == []
+
+
+def test_a_guest_left_with_sockets(judge):
+    guest = guest_of(host())
+    for switch in each(Switch, guest):
+        switch.children.pop()
+    assert "socket-fallback" in judge(host=host(), vm=guest).not_checked
+    socket = '<nic><net name="eth0" dev="0" speed="10000" port="0" guid="0x0" gdr="0"/></nic>'
+    text = nccl_xml(guest).replace("</cpu>", socket + "</cpu>", 1)
+    assert judge(host=host(), vm=text).alarms == ["socket-fallback"]
+
+
+def test_a_nic_shown_slower_than_on_the_host(judge):
+    guest = guest_of(host())
+    for nic in each(Nic, guest):
+        nic.mbps = 100000
+    found = judge(host=host(), vm=guest).finding("topo-link-speed-wrong")
+    assert "48 GB/s here and 96 with the host's speeds" in found["evidence"][-1]
+    assert judge(host=hwloc_xml(host()), vm=guest).alarms == []
+
+
+def test_a_slow_ethernet_port_is_no_emulated_link(judge):
+    port = ('<pci busid="0000:70:00.0" class="0x020000" link_speed="2.5 GT/s PCIe" link_width="1">'
+            '<nic><net name="eth0" dev="0" speed="1000" port="0" guid="0x0" gdr="0"/></nic></pci>')
+    text = nccl_xml([Node(0, each(Gpu, host()))]).replace("</cpu>", port + "</cpu>")
+    assert judge(vm=text).result["findings"] == []
+
+
+def test_the_hosts_nvlinks_are_no_pass_for_the_guest(judge):
+    run = judge(host=host(), vm=hwloc_xml(guest_of(host())))
+    assert "vm.txt does not show NVLinks" in run.not_checked["nvlink-missing"]
+
+
+def test_a_file_with_other_addresses_for_the_nics_alone(judge):
+    guest, written = guest_of(host()), guest_of(host())
+    assert judge(host=host(), vm=nccl_xml(written, skeleton=True), map=domain(guest)).alarms == []
+    for nic in each(Nic, written):
+        nic.busid = nic.real[:-1] + "0"
+    run = judge(host=host(), vm=nccl_xml(written, skeleton=True), map=domain(guest))
+    assert run.alarms[0] == "topo-file-stale"
+
+
+def test_a_file_written_for_half_of_the_gpus(judge):
+    guest = guest_of(host())
+    run = judge(host=host(), vm=nccl_xml(guest[:1], skeleton=True), map=domain(guest))
+    assert run.alarms[0] == "topo-file-stale"
+    assert run.finding("topo-file-stale")["subjects"] == [g.busid for g in each(Gpu, guest[1:])]
+    assert "topo-switch-mismodelled" not in run.alarms
+
+
+def test_a_file_that_nccl_would_refuse_is_noted(judge):
+    text = '<?xml version="1.0"?>\n' + nccl_xml(guest_of(host()), skeleton=True)
+    assert judge(host=host(), vm=text).finding("topo-file-unread")["severity"] == "note"
+
+
+@pytest.mark.parametrize("mask", ["0", "00000000,00000000", ""])
+def test_an_empty_mask_in_a_guests_dump(judge, mask):
+    text = nccl_xml(guest_of(host())).replace('affinity="ffff0000"', f'affinity="{mask}"')
+    assert judge(host=host(), vm=text).finding("topo-affinity-wrong")["subjects"] == ["NUMA node 1"]
+
+
+@pytest.mark.parametrize("pages, small", [
+    ("<page size='4'/>", True), ("<page size='1' unit='G' nodeset='0'/>", True),
+    ("<page size='2048'/><page size='4' nodeset='1'/>", True),
+    ("<page size='1' unit='G' nodeset='0'/><page size='2048'/>", False),
+    ("<page size='1' unit='G' nodeset='0-1'/>", False)])
+def test_huge_pages_must_back_every_cell(judge, pages, small):
+    guest = guest_of(host())
+    tuning = TUNED.replace("<hugepages/>", f"<hugepages>{pages}</hugepages>")
+    assert judge(host=host(), vm=guest, map=domain(guest, tuning)).alarms == \
+        ["hugepages-off"] * small
+
+
+def test_a_map_that_was_given_is_not_asked_for(judge):
+    guest = guest_of(host())
+    reason = judge(host=host(), vm=matrix(guest), map=domain(guest)).not_checked
+    assert "the map does not identify" in reason["topo-pairing-wrong"]
