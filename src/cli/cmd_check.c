@@ -26,7 +26,7 @@ static void report(struct vd_term *term, const struct vd_result *result)
 	vd_report_fleet(term, result);
 	if (!term->verbose && term->out == stdout) {
 		/* On one node NCCL's figure is no network rate, so no budget shows it. */
-		if (!result->views.budget->budget)
+		if (!result->views.budget->budget || result->views.budget->nccl_left_out)
 			vd_report_sweep(term, result);
 		return;
 	}

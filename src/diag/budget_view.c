@@ -130,6 +130,19 @@ static void add_ceiling(struct vd_budget *budget, double gbytes_s, double best_g
 	add_step(budget, VD_STEP_CEILING, gbytes_s)->node = vd_copy(node);
 }
 
+/* The ladder gives each NIC one GPU, whose link may be the slower. */
+static void bound_by_gpus(struct vd_ceiling *ceiling, const struct vd_machine *machine)
+{
+	struct vd_gpu_links links = vd_machine_gpu_links(machine);
+	double gbps = vd_gbytes_s_to_gbps(links.each_gbytes_s) *
+		      (double)VD_MIN(links.count, ceiling->nic_count);
+
+	if (gbps > 0) {
+		ceiling->gbps.value = VD_MIN(ceiling->gbps.value, gbps);
+		ceiling->best_gbps.value = VD_MIN(ceiling->best_gbps.value, gbps);
+	}
+}
+
 static void add_lowest_ceiling(struct vd_budget *budget, const struct vd_evidence *evidence,
 			       const struct members *members)
 {
@@ -147,6 +160,7 @@ static void add_lowest_ceiling(struct vd_budget *budget, const struct vd_evidenc
 		struct vd_ceiling ceiling =
 			vd_machine_ceiling(evidence, machine, nics->count ? nics : NULL);
 
+		bound_by_gpus(&ceiling, machine);
 		if (ceiling.gbps.known && (!node || ceiling.gbps.value < lowest.gbps.value)) {
 			lowest = ceiling;
 			node = machine->name;
@@ -157,8 +171,7 @@ static void add_lowest_ceiling(struct vd_budget *budget, const struct vd_evidenc
 			    vd_gbps_to_gbytes_s(lowest.best_gbps.value), node);
 }
 
-/* A flow that could not be set up says nothing of the path. One that the path stopped carries 0. */
-static bool has_figure(const struct vd_flow *flow)
+bool vd_flow_has_figure(const struct vd_flow *flow)
 {
 	return vd_flow_measured(flow) || flow->fault.kind == VD_FAULT_NO_PATH ||
 	       flow->fault.kind == VD_FAULT_PATH_MTU || flow->fault.kind == VD_FAULT_STALLED ||
@@ -178,7 +191,7 @@ static void add_rdma_step(struct vd_budget *budget, const struct vd_evidence *ev
 	vd_for_each(flow, &run->flows) {
 		struct member *sender = member_named(members, flow->from.node);
 
-		sender->flows += has_figure(flow);
+		sender->flows += vd_flow_has_figure(flow);
 		sender->sum_gbps += vd_flow_measured(flow) ? flow->gbps.value : 0;
 	}
 	vd_for_each(member, &members->list) {
@@ -235,7 +248,7 @@ static void add_sweep_step(struct vd_budget *budget, const struct vd_sweep_row *
 }
 
 /* Of the jobs that can be held against a ceiling, the one that is furthest below it. */
-static const struct vd_nccl_run *slowest_job(const struct vd_nccl_view *view)
+static const struct vd_nccl_run *slowest_job(const struct vd_nccl_view *view, const char **left_out)
 {
 	const struct vd_nccl_run *slowest = NULL;
 
@@ -243,7 +256,9 @@ static const struct vd_nccl_run *slowest_job(const struct vd_nccl_view *view)
 		if (!run->network_gbytes_s.known || !(run->ceiling_gbytes_s.value > 0) ||
 		    run->size_bytes.value < FULL_MESSAGE_BYTES)
 			continue;
-		if (!slowest ||
+		if (run->limit_in_node)
+			*left_out = run->limit_in_node;
+		else if (!slowest ||
 		    run->network_gbytes_s.value / run->ceiling_gbytes_s.value <
 			    slowest->network_gbytes_s.value / slowest->ceiling_gbytes_s.value)
 			slowest = run;
@@ -251,12 +266,34 @@ static const struct vd_nccl_run *slowest_job(const struct vd_nccl_view *view)
 	return slowest;
 }
 
-static void add_steps(struct vd_budget *budget, const struct vd_evidence *evidence,
+static const char *sweep_limit_in_node(const struct vd_budget *budget,
+				       const struct vd_evidence *evidence,
+				       const struct vd_sweep_table *table)
+{
+	const struct vd_sweep *sweep = table->sweep;
+	const struct vd_machine *machine =
+		sweep->nodes.count ? vd_machine_find(evidence, sweep->nodes.at[0]) : NULL;
+	size_t gpus = machine ? sweep->ranks / sweep->nodes.count : 0;
+	double gbytes_s = table->rows.at->network_gbytes_s.value;
+
+	if (gpus < 2 || gbytes_s >= (1 - VD_FALL_SHARE) * budget->ceiling_gbytes_s.value)
+		return NULL;
+
+	struct vd_int nvlinks = vd_machine_ring_nvlinks(machine, gpus);
+
+	if (!nvlinks.value && machine->gpu && machine->gpu->gpus.count &&
+	    vd_gpu_sits_on_nvlink_board(machine->gpu->gpus.at->name))
+		return NULL;
+	return vd_ring_limit_in_node(nvlinks, gbytes_s);
+}
+
+static void add_steps(struct vd_budget_view *view, const struct vd_evidence *evidence,
 		      const struct vd_views *views)
 {
+	struct vd_budget *budget = vd_ensure(view->budget);
 	__attribute__((cleanup(members_clear))) struct members members = { 0 };
 	const struct vd_sweep_table *sweep = widest_sweep(views->sweep);
-	const struct vd_nccl_run *job = slowest_job(views->nccl);
+	const struct vd_nccl_run *job = slowest_job(views->nccl, &view->nccl_left_out);
 
 	for (enum vd_step rung = VD_STEP_ONE_NIC_HOST; rung < VD_STEP_NCCL; rung++) {
 		if (run_of(evidence, rung))
@@ -268,12 +305,14 @@ static void add_steps(struct vd_budget *budget, const struct vd_evidence *eviden
 	}
 	add_lowest_ceiling(budget, evidence, &members);
 	if (job && !sweep && !budget->steps.count)
-		add_ceiling(budget, job->ceiling_gbytes_s.value, job->ceiling_gbytes_s.value, NULL);
+		add_ceiling(budget, job->ceiling_gbytes_s.value, job->hardware_gbytes_s.value, NULL);
 	for (enum vd_step rung = VD_STEP_ONE_NIC_HOST; rung < VD_STEP_NCCL; rung++)
 		add_rdma_step(budget, evidence, rung, &members);
 	if (sweep)
+		view->nccl_left_out = sweep_limit_in_node(budget, evidence, sweep);
+	if (sweep && !view->nccl_left_out)
 		add_sweep_step(budget, sweep->rows.at);
-	else if (job)
+	else if (job && !sweep)
 		add_step(budget, VD_STEP_NCCL, job->network_gbytes_s.value)->source =
 			vd_copy(job->file);
 }
@@ -317,7 +356,7 @@ struct vd_budget_view *vd_budget_view_new(const struct vd_evidence *evidence,
 {
 	struct vd_budget_view *view = vd_new(struct vd_budget_view);
 
-	add_steps(vd_ensure(view->budget), evidence, earlier);
+	add_steps(view, evidence, earlier);
 	if (view->budget->steps.count > (size_t)view->budget->ceiling_gbytes_s.known)
 		set_levels(view->budget);
 	else

@@ -37,6 +37,7 @@ struct vd_budget {
 
 struct vd_budget_view {
 	struct vd_budget *budget; /* NULL unless something was measured */
+	const char *nccl_left_out; /* why NCCL's figure is no step; borrowed */
 };
 VD_DECLARE(vd_budget_view)
 
@@ -45,7 +46,11 @@ struct vd_views;
 struct vd_budget_view *vd_budget_view_new(const struct vd_evidence *evidence,
 					  const struct vd_views *earlier);
 
+/* A flow that could not be set up says nothing of the path. One that the path stopped carries 0. */
+bool vd_flow_has_figure(const struct vd_flow *flow);
+
 /* Gives each fall to the first of the ranked findings that accounts for it, as that one's cost. */
-void vd_budget_account(struct vd_budget *budget, struct vd_findings *ranked);
+void vd_budget_account(struct vd_budget *budget, const struct vd_evidence *evidence,
+		       struct vd_findings *ranked);
 
 #endif

@@ -20,4 +20,17 @@ struct vd_ceiling vd_machine_ceiling(const struct vd_evidence *evidence,
 				     const struct vd_machine *machine,
 				     const struct vd_strings *nics);
 
+struct vd_gpu_links {
+	size_t count;
+	double each_gbytes_s; /* of the best GPU's PCIe link at its best; 0 if unknown or unused */
+};
+
+struct vd_gpu_links vd_machine_gpu_links(const struct vd_machine *machine);
+/* By its name: a module whose board joins every GPU to every other. */
+bool vd_gpu_sits_on_nvlink_board(const char *model);
+/* The NVLinks of a GPU that a ring of that many can use. The machine may be NULL. */
+struct vd_int vd_machine_ring_nvlinks(const struct vd_machine *machine, size_t gpus);
+/* Why a ring at this rate may be held within its nodes, and not by the network; or NULL. */
+const char *vd_ring_limit_in_node(struct vd_int nvlinks, double busbw_gbytes_s);
+
 #endif

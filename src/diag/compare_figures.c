@@ -2,6 +2,7 @@
 
 #include "base/stats.h"
 #include "base/units.h"
+#include "diag/budget_view.h"
 
 static VD_PRINTF(5, 6) void add(struct vd_figures *figures, const char *unit, struct vd_real value,
 				double spread, const char *format, ...)
@@ -74,12 +75,16 @@ static void add_rdma(struct vd_figures *figures, const struct vd_rdma_run *run)
 					vd_quantile(parts->at, parts->count, 0.75) -
 						vd_quantile(parts->at, parts->count, 0.25) :
 					0;
+		struct vd_real gbps = vd_flow_measured(flow) ? flow->gbps : vd_real(0);
 
-		if (vd_flow_measured(flow) && flow->rail.known)
-			add(figures, "Gb/s", flow->gbps, spread, "%s, rail %lld", name,
+		/* A rail that has died since is the largest change of all. */
+		if (!vd_flow_has_figure(flow) && flow->fault.kind != VD_FAULT_PORT_DOWN)
+			continue;
+		if (flow->rail.known)
+			add(figures, "Gb/s", gbps, spread, "%s, rail %lld", name,
 			    (long long)flow->rail.value);
-		else if (vd_flow_measured(flow))
-			add(figures, "Gb/s", flow->gbps, spread, "%s", name);
+		else
+			add(figures, "Gb/s", gbps, spread, "%s", name);
 	}
 }
 
@@ -148,8 +153,10 @@ void vd_figures_fill(struct vd_figures *figures, const struct vd_evidence *evide
 {
 	vd_for_each(table, &views->sweep->sweeps)
 		add_sweep(figures, table);
-	vd_for_each(run, &views->nccl->nccl_runs)
-		add_nccl(figures, run, 0);
+	vd_for_each(run, &views->nccl->nccl_runs) {
+		if (run->job->test && !run->job->test->wrong_lines.count)
+			add_nccl(figures, run, 0);
+	}
 	vd_for_each(run, &evidence->rdma_runs)
 		add_rdma(figures, run);
 	vd_for_each(run, &evidence->tcp_runs)

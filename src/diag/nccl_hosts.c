@@ -8,6 +8,8 @@
 
 /* Ring's bus bandwidth over the NICs' line rate, with the headers at full MTU taken off. */
 #define RING_SHARE_OF_LINE 0.96
+/* Gen3 x8. A slower link in NCCL's graph is invented, or only controls a GPU that has C2C. */
+#define LEAST_DATA_LINK_GBYTES_S 6.0
 
 bool vd_nccl_runs_jobs(const struct vd_machine *machine)
 {
@@ -275,4 +277,117 @@ struct vd_real vd_nccl_ceiling_gbytes_s(const struct vd_evidence *evidence,
 	*basis = used ? vd_format("%zu NIC%s%s", used, vd_plural(used), by) :
 			vd_copy("the NICs in NCCL's graph");
 	return vd_real(vd_gbps_to_gbytes_s(gbps.value) * RING_SHARE_OF_LINE);
+}
+
+double vd_nccl_hardware_gbytes_s(const struct vd_evidence *evidence,
+				 const struct vd_nccl_host *host, const struct vd_strings *used)
+{
+	const struct vd_machine *machine = vd_nccl_ports_machine(evidence, host);
+	const struct vd_port *port =
+		machine && used->count ? vd_ports_find(machine->ports, used->at[0]) : NULL;
+
+	if (!port)
+		return 0;
+
+	struct vd_ceiling rails = vd_machine_ceiling(evidence, machine, NULL);
+	size_t wanted = host->ranks > 1 && host->nics_line && host->nics.count < rails.nic_count ?
+				VD_MAX(used->count, host->ranks) :
+				used->count;
+
+	/* A rail that NCCL was given and had no use for is no loss, nor is one beyond the GPUs. */
+	if (!rails.nic_count || wanted < rails.nic_count)
+		rails.best_gbps.value *=
+			(double)VD_MIN(used->count, rails.nic_count) / (double)VD_MAX(rails.nic_count, 1);
+	return vd_gbps_to_gbytes_s(rails.best_gbps.value) * RING_SHARE_OF_LINE /
+	       vd_port_payload_share(machine->ports, port, VD_FULL_MTU_BYTES);
+}
+
+double vd_nccl_gpu_links_gbytes_s(const struct vd_evidence *evidence, const struct vd_nccl_job *job,
+				  const struct vd_nccl_host *host)
+{
+	const struct vd_machine *own = vd_nccl_machine(evidence, host);
+	double each_gbytes_s = own ? vd_machine_gpu_links(own).each_gbytes_s : 0;
+
+	vd_for_each(machine, &evidence->machines) {
+		if (!(each_gbytes_s > 0) && machine->unnamed && vd_nccl_runs_jobs(machine))
+			each_gbytes_s = vd_machine_gpu_links(machine).each_gbytes_s;
+	}
+	if (!(each_gbytes_s > 0) && host->graph &&
+	    host->graph->gpu_link_gbytes_s >= LEAST_DATA_LINK_GBYTES_S &&
+	    !vd_nccl_in_guest(evidence, job, host) &&
+	    !vd_settings_get(&job->settings, "NCCL_TOPO_FILE"))
+		each_gbytes_s = host->graph->gpu_link_gbytes_s;
+
+	/* A log may show only some of a host's ranks. */
+	int64_t ranks = job->nodes.value > 0 ? job->ranks.value / job->nodes.value : 0;
+
+	return each_gbytes_s * (double)VD_MAX(ranks, (int64_t)host->ranks);
+}
+
+struct vd_int vd_nccl_ring_nvlinks(const struct vd_evidence *evidence,
+				   const struct vd_nccl_host *host)
+{
+	const char *path = host->rings ? host->rings->gpu_path : NULL;
+
+	if (vd_starts(path, "P") || vd_same(path, "SYS"))
+		return vd_int(0);
+	return vd_machine_ring_nvlinks(topology_machine(evidence, host), host->ranks);
+}
+
+/* NULL unless the host has a topology that can be trusted with distances. */
+static const struct vd_topo_tree *tree_with_nets(const struct vd_evidence *evidence,
+						 const struct vd_nccl_host *host)
+{
+	const struct vd_machine *machine = topology_machine(evidence, host);
+
+	for (size_t i = 0; machine && machine->topo && i < machine->topo->trees.count; i++) {
+		const struct vd_topo_tree *tree = &machine->topo->trees.at[i];
+
+		if (!vd_topo_tree_check(tree, NULL) && !tree->bridges_missing &&
+		    host->nics.count &&
+		    vd_topo_find(tree, VD_TOPO_NET, vd_or(host->nics.at->name, "")) != VD_TOPO_NONE)
+			return tree;
+	}
+	return NULL;
+}
+
+static bool is_near(const struct vd_topo_tree *tree, int gpu, const char *nic)
+{
+	int net = vd_topo_find(tree, VD_TOPO_NET, vd_or(nic, ""));
+
+	return net != VD_TOPO_NONE && vd_topo_distance(tree, gpu, net) == VD_TOPO_SAME_SWITCH;
+}
+
+bool vd_nccl_nic_is_near_a_gpu(const struct vd_evidence *evidence, const struct vd_nccl_host *host,
+			       const char *nic)
+{
+	const struct vd_topo_tree *tree = tree_with_nets(evidence, host);
+
+	if (!tree)
+		return false;
+	vd_topo_each(gpu, tree, VD_TOPO_GPU) {
+		if (is_near(tree, gpu, nic))
+			return true;
+	}
+	return false;
+}
+
+void vd_nccl_add_unlisted_near_nics(const struct vd_evidence *evidence,
+				    const struct vd_nccl_host *host, struct vd_strings *names)
+{
+	const struct vd_topo_tree *tree = tree_with_nets(evidence, host);
+
+	if (!tree || (int)host->ranks < vd_topo_count(tree, VD_TOPO_GPU))
+		return;
+	vd_topo_each(gpu, tree, VD_TOPO_GPU) {
+		bool served = false;
+
+		vd_for_each(nic, &host->nics)
+			served |= is_near(tree, gpu, nic->name);
+		vd_for_each(net, &tree->nodes) {
+			if (!served && net->kind == VD_TOPO_NET && !net->socket && !net->unnamed &&
+			    !net->management && is_near(tree, gpu, net->name))
+				vd_strings_add_once(names, net->name);
+		}
+	}
 }

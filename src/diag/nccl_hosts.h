@@ -27,5 +27,20 @@ struct vd_real vd_nccl_ceiling_gbytes_s(const struct vd_evidence *evidence,
 					const struct vd_nccl_job *job,
 					const struct vd_nccl_host *host, struct vd_strings *nics,
 					char **basis);
+/* The same if its rails were all in use and at their best, given the NICs that it used; or 0. */
+double vd_nccl_hardware_gbytes_s(const struct vd_evidence *evidence,
+				 const struct vd_nccl_host *host, const struct vd_strings *used);
+/* What the PCIe links of the job's GPUs on the host carry together; 0 if unknown. */
+double vd_nccl_gpu_links_gbytes_s(const struct vd_evidence *evidence, const struct vd_nccl_job *job,
+				  const struct vd_nccl_host *host);
+/* The NVLinks of each GPU that a ring through the host's ranks can use. */
+struct vd_int vd_nccl_ring_nvlinks(const struct vd_evidence *evidence,
+				   const struct vd_nccl_host *host);
+/* Whether the host's topology has that RDMA device under a switch with a GPU. */
+bool vd_nccl_nic_is_near_a_gpu(const struct vd_evidence *evidence, const struct vd_nccl_host *host,
+			       const char *nic);
+/* Adds the RDMA devices that are near a GPU which has none of the listed NICs near it. */
+void vd_nccl_add_unlisted_near_nics(const struct vd_evidence *evidence,
+				    const struct vd_nccl_host *host, struct vd_strings *names);
 
 #endif

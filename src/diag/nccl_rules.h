@@ -42,6 +42,11 @@ bool vd_nccl_at_ceiling(const struct vd_nccl_run *run);
 bool vd_nccl_is_set(const struct vd_settings *settings, const char *name, const char *value);
 /* Whether NCCL_NET_GDR_LEVEL turns GPUDirect RDMA off. */
 bool vd_nccl_gdr_turned_off(const struct vd_settings *settings);
+/* Whether it does so for this host's pairs by asking for a nearness that they lack. */
+bool vd_nccl_gdr_level_too_strict(const struct vd_nccl_job *job, const struct vd_nccl_host *host);
+bool vd_nccl_p2p_turned_off(const struct vd_settings *settings);
+/* Whether the log shows that the drivers could do GPUDirect RDMA. */
+bool vd_nccl_drivers_offer_gdr(const struct vd_nccl_host *host);
 /* The fix that takes a variable away, with the way back. */
 void vd_nccl_advise_unset(struct vd_finding *f, const char *text, const char *name,
 			  const char *value);
@@ -51,6 +56,6 @@ struct vd_real vd_nccl_effect_of(const struct vd_verdict *v, const struct vd_ncc
 				 const char *name, const struct vd_nccl_run **twin);
 
 extern const struct vd_rule vd_nccl_net_rules[], vd_nccl_gdr_rules[], vd_nccl_graph_rules[],
-	vd_nccl_failure_rules[], vd_nccl_setting_rules[], vd_nccl_run_rules[];
+	vd_nccl_failure_rules[], vd_nccl_setting_rules[], vd_nccl_run_rules[], vd_nccl_gpu_rules[];
 
 #endif

@@ -1,10 +1,13 @@
 #include "diag/nccl_view.h"
 
 #include "base/units.h"
-#include "diag/nccl_hosts.h"
+#include "diag/ceiling.h"
+#include "diag/nccl_rules.h"
 
 /* Below this size latency, and not the network, sets the bus bandwidth. */
 #define TELLING_SIZE_BYTES VD_GIB
+/* The payload of a PCIe link is known no better than this. */
+#define BEATEN 1.15
 
 static const struct vd_field run_fields[] = {
 	VD_FIELD(struct vd_nccl_run, file),
@@ -18,6 +21,9 @@ static const struct vd_field run_fields[] = {
 	VD_FIELD(struct vd_nccl_run, no_rate),
 	VD_FIELD(struct vd_nccl_run, tree_network_gbytes_s),
 	VD_FIELD(struct vd_nccl_run, ceiling_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, hardware_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, limit_in_node),
+	VD_FIELD(struct vd_nccl_run, failure),
 	VD_FIELD(struct vd_nccl_run, ceiling_basis),
 	VD_FIELD(struct vd_nccl_run, nics),
 	{ 0 },
@@ -30,15 +36,34 @@ static const struct vd_field fields[] = {
 };
 const struct vd_type vd_nccl_view_type = VD_TYPE(struct vd_nccl_view, fields);
 
-/* NCCL_ALGO may also be a list, a list to exclude, or "allreduce:ring;..." from 2.24 on. */
+/* From 2.24 on, "tree;allreduce:ring" gives one collective a list of its own. */
+static char *algorithms_allowed(const struct vd_nccl_job *job)
+{
+	vd_autostrings struct vd_strings parts = { 0 };
+	vd_autobuffer struct vd_buffer prefix = { 0 };
+	const char *allowed = NULL;
+
+	for (const char *at = vd_or(job->test ? job->test->collective : NULL, "all_reduce"); *at;
+	     at++)
+		vd_buffer_add(&prefix, at, *at != '_');
+	vd_buffer_add(&prefix, ":", 1);
+	vd_strings_split(&parts, vd_or(vd_settings_get(&job->settings, "NCCL_ALGO"), ""), ";");
+	vd_for_each(part, &parts) {
+		if (!strchr(*part, ':'))
+			allowed = *part;
+		else if (strncasecmp(*part, prefix.bytes, prefix.size_bytes) == 0)
+			allowed = *part + prefix.size_bytes;
+	}
+	return vd_copy(allowed);
+}
+
+/* A list of several, or a list to exclude, leaves the choice to NCCL. */
 static const char *forced_algorithm(const struct vd_nccl_job *job)
 {
 	static const char *const names[] = { "Ring", "Tree",	      "NVLSTree",     "NVLS",
 					     "PAT",  "CollNetDirect", "CollNetChain", "CollNet" };
-	const char *value = vd_settings_get(&job->settings, "NCCL_ALGO");
+	vd_autofree char *value = algorithms_allowed(job);
 
-	if (value && strncasecmp(value, "allreduce:", strlen("allreduce:")) == 0)
-		value += strlen("allreduce:");
 	for (size_t i = 0; value && i < VD_COUNT(names); i++) {
 		if (strcasecmp(value, names[i]) == 0)
 			return names[i];
@@ -102,6 +127,28 @@ static const char *why_no_rate(const struct vd_nccl_run *run)
 	return NULL;
 }
 
+static bool is_fatal(enum vd_nccl_event_kind kind)
+{
+	return (kind >= VD_NCCL_REGISTER_FAILED && kind <= VD_NCCL_COMPLETION_FAILED) ||
+	       kind >= VD_NCCL_TEST_FAILED;
+}
+
+/* NCCL's first warning says more than the program's last words, but many are harmless alone. */
+static const char *failure_of(const struct vd_nccl_job *job)
+{
+	const struct vd_nccl_event *warning = vd_nccl_find_event(job, VD_NCCL_OTHER_WARNING, NULL);
+
+	if (job->test && job->test->finished && !vd_nccl_find_event(job, VD_NCCL_TEST_FAILED, NULL))
+		return NULL;
+	vd_for_each(event, &job->events) {
+		if (event->kind == VD_NCCL_TEST_FAILED || event->kind == VD_NCCL_PROGRAM_FAILED)
+			return warning ? warning->line : event->line;
+		if (is_fatal(event->kind))
+			return event->line;
+	}
+	return job->test && warning ? warning->line : NULL;
+}
+
 static void describe(struct vd_nccl_run *run, const struct vd_nccl_job *job)
 {
 	const struct vd_nccl_test *test = job->test;
@@ -109,6 +156,7 @@ static void describe(struct vd_nccl_run *run, const struct vd_nccl_job *job)
 	run->job = job;
 	run->file = vd_copy(job->file);
 	run->algorithm = vd_copy(algorithm_of(job));
+	run->failure = vd_copy(failure_of(job));
 	run->nodes = job->nodes;
 	run->ranks = job->ranks;
 	run->collective = test ? vd_copy(test->collective) : NULL;
@@ -123,6 +171,22 @@ static void describe(struct vd_nccl_run *run, const struct vd_nccl_job *job)
 		run->network_gbytes_s = run->busbw_gbytes_s;
 }
 
+/* Unless a fault is what keeps the GPUs from their NVLinks. */
+static const char *limit_in_node(const struct vd_nccl_run *run, const struct vd_evidence *evidence,
+				 const struct vd_nccl_host *host)
+{
+	struct vd_int nvlinks = vd_nccl_ring_nvlinks(evidence, host);
+
+	if (host->ranks < 2 || vd_nccl_at_ceiling(run) || vd_nccl_uses_sockets(host) ||
+	    vd_nccl_p2p_turned_off(&run->job->settings))
+		return NULL;
+	if (!nvlinks.known && host->shm_channels)
+		nvlinks = vd_int(0);
+	if (!nvlinks.value && vd_gpu_sits_on_nvlink_board(host->gpu_model))
+		return NULL;
+	return vd_ring_limit_in_node(nvlinks, run->busbw_gbytes_s.value);
+}
+
 static void find_ceiling(struct vd_nccl_run *run, const struct vd_evidence *evidence)
 {
 	vd_for_each(host, &run->job->hosts) {
@@ -134,8 +198,22 @@ static void find_ceiling(struct vd_nccl_run *run, const struct vd_evidence *evid
 		if (!ceiling.known ||
 		    (run->ceiling_gbytes_s.known && ceiling.value >= run->ceiling_gbytes_s.value))
 			continue;
-		run->ceiling_gbytes_s = ceiling;
+
+		double best_gbytes_s = vd_nccl_hardware_gbytes_s(evidence, host, &nics);
+		double gpus_gbytes_s = vd_nccl_gpu_links_gbytes_s(evidence, run->job, host);
+
 		vd_set(&run->ceiling_basis, basis);
+		/* A figure that the job has beaten was not the true one. */
+		if (gpus_gbytes_s > 0 && run->network_gbytes_s.value <= BEATEN * gpus_gbytes_s) {
+			if (gpus_gbytes_s < VD_NCCL_KEPT_SHARE * ceiling.value) {
+				ceiling.value = gpus_gbytes_s;
+				vd_set(&run->ceiling_basis, "the GPUs' PCIe links");
+			}
+			best_gbytes_s = VD_MIN(best_gbytes_s, gpus_gbytes_s);
+		}
+		run->ceiling_gbytes_s = ceiling;
+		run->hardware_gbytes_s = vd_real(VD_MAX(best_gbytes_s, ceiling.value));
+		vd_set(&run->limit_in_node, limit_in_node(run, evidence, host));
 		vd_strings_clear(&run->nics);
 		run->nics = nics;
 		nics = (struct vd_strings){ 0 };

@@ -19,6 +19,9 @@ struct vd_nccl_run {
 	/* Two nodes and no Ring: what crosses the network if a tree ran. It is no measure of it. */
 	struct vd_real tree_network_gbytes_s;
 	struct vd_real ceiling_gbytes_s; /* what Ring can reach on the slowest node */
+	struct vd_real hardware_gbytes_s; /* the same with all its rails in use and at their best */
+	char *limit_in_node; /* why a rate under the ceiling may be no loss in the network */
+	char *failure; /* the line that best shows why the job did not run to its end */
 	char *ceiling_basis; /* such as "4 NICs" */
 	struct vd_strings nics; /* that carry channels on that node */
 };

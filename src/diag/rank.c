@@ -8,6 +8,7 @@
 #define MOST_LINKED 512
 /* Something that is only suspected counts for this much of its usual cost. */
 #define SUSPECTED_WEIGHT 0.5
+#define JUST_UNDER 0.99
 
 struct entry {
 	struct vd_finding finding;
@@ -15,6 +16,7 @@ struct entry {
 	double loss; /* its own, or that of the worst symptom that it accounts for */
 	unsigned sides; /* a bit for each enum vd_side among its nodes */
 	struct vd_map nodes;
+	bool lost_agent; /* a launcher's failure, which no fault of the network leads to */
 	bool placed;
 };
 
@@ -34,6 +36,20 @@ static double own_loss(const struct vd_finding *finding)
 	if (finding->loss_share.known)
 		return finding->loss_share.value;
 	return finding->certainty == VD_SUSPECTED ? usual * SUSPECTED_WEIGHT : usual;
+}
+
+/* A finding of unknown cost may be what was left over, and so stands before it. */
+static void put_leftover_last(struct entry *entries, size_t count)
+{
+	for (struct entry *leftover = entries; leftover < entries + count; leftover++) {
+		for (size_t i = 0; leftover->finding.cause == VD_UNEXPLAINED_LOSS && i < count; i++) {
+			const struct vd_finding *other = &entries[i].finding;
+
+			if (other->severity != VD_NOTE && !other->loss_share.known &&
+			    other->cause != VD_MTU_SMALL && other->cause != VD_TWO_NODE_MISREAD)
+				leftover->loss = VD_MIN(leftover->loss, JUST_UNDER * entries[i].loss);
+		}
+	}
 }
 
 /* Corrupt data and broken isolation come before any loss of speed, and notes after. */
@@ -89,6 +105,8 @@ static bool on_one_path(const struct entry *cause, const struct entry *symptom)
 	bool felt_by_peer = effect == VD_NETWORK_PAUSING_NIC || effect == VD_PACKET_LOSS ||
 			    effect == VD_NODE_UNREACHABLE;
 
+	if (symptom->lost_agent)
+		return false;
 	if (cause->sides && symptom->sides && !(cause->sides & symptom->sides))
 		return true;
 	if (cause->sides && symptom->sides && !share_a_node(cause, symptom))
@@ -100,7 +118,12 @@ static bool on_one_path(const struct entry *cause, const struct entry *symptom)
 static void locate(struct ranking *ranking, const struct vd_evidence *evidence)
 {
 	vd_automap struct vd_map sides = { 0 };
+	vd_automap struct vd_map lost = { 0 };
 
+	for (size_t i = 0; evidence->roster && i < evidence->roster->agents.count; i++) {
+		if (evidence->roster->agents.at[i].fault)
+			vd_map_put(&lost, vd_or(evidence->roster->agents.at[i].name, ""), 0);
+	}
 	vd_for_each(machine, &evidence->machines) {
 		bool host = machine->side == VD_SIDE_HOST ||
 			    vd_machine_role(machine) == VD_ROLE_HYPERVISOR;
@@ -110,6 +133,9 @@ static void locate(struct ranking *ranking, const struct vd_evidence *evidence)
 	}
 	for (struct entry *entry = ranking->entries; entry < ranking->entries + ranking->linked;
 	     entry++) {
+		entry->lost_agent = entry->finding.cause == VD_NODE_UNREACHABLE &&
+				    entry->finding.subjects.count &&
+				    vd_map_get(&lost, entry->finding.subjects.at[0], NULL);
 		vd_for_each(node, &entry->finding.nodes) {
 			size_t side;
 
@@ -211,6 +237,7 @@ void vd_findings_rank(struct vd_findings *findings, const struct vd_evidence *ev
 		vd_strings_clear(&findings->at[i].chain);
 		entries[i] = (struct entry){ findings->at[i], i, own_loss(&findings->at[i]) };
 	}
+	put_leftover_last(entries, count);
 	qsort(entries, count, sizeof(*entries), compare);
 	locate(&ranking, evidence);
 	link_entries(&ranking);

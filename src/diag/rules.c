@@ -14,9 +14,10 @@ static const struct {
 } tables[] = {
 	{ VD_RULES_PCIE, vd_pcie_rules },   { VD_RULES_TOPO, vd_topo_rules },
 	{ VD_RULES_PORTS, vd_ports_rules }, { VD_RULES_COUNTERS, vd_counters_rules },
-	{ VD_RULES_FLOWS, vd_flows_rules }, { VD_RULES_NCCL, vd_nccl_rules },
+	{ VD_RULES_FLOWS, vd_flows_rules }, { VD_RULES_GPU, vd_gpu_rules },
+	{ VD_RULES_NCCL, vd_nccl_rules },
 	{ VD_RULES_SWEEP, vd_sweep_rules }, { VD_RULES_FLEET, vd_fleet_rules },
-	{ VD_RULES_GPU, vd_gpu_rules },	    { VD_RULES_BINDING, vd_binding_rules },
+	{ VD_RULES_BINDING, vd_binding_rules },
 	{ VD_RULES_TCP, vd_tcp_rules },	    { VD_RULES_BASELINE, vd_baseline_rules },
 };
 
@@ -224,7 +225,7 @@ static void settle_budget(struct vd_verdict *v)
 	if (result->views.budget->budget) {
 		vd_findings_rank(&result->findings, v->evidence);
 		vd_map_clear(&v->tally->findings);
-		vd_budget_account(result->views.budget->budget, &result->findings);
+		vd_budget_account(result->views.budget->budget, v->evidence, &result->findings);
 	}
 	run_table(vd_budget_rules, v);
 }

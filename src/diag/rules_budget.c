@@ -93,6 +93,11 @@ static void advise(struct vd_finding *f, const struct vd_verdict *v, const struc
 static void cite_suspects(struct vd_finding *f, const struct vd_verdict *v,
 			  const struct vd_budget *budget, enum vd_step rung)
 {
+	vd_for_each(finding, v->earlier) {
+		if (finding->certainty == VD_SUSPECTED && finding->severity != VD_NOTE &&
+		    vd_cause_accounts_for(finding->cause, rung))
+			vd_cite(f, "It may be %s, which is only suspected.", finding->id);
+	}
 	if (was_climbed(budget))
 		vd_cite(f, "A fall at this step points to %s.", vd_ladder[rung].points_to);
 	else if (has_symptom(v, VD_NIC_PAUSING_NETWORK))
@@ -106,6 +111,8 @@ static bool check_unexplained(const struct vd_evidence *e, struct vd_verdict *v)
 	const struct vd_budget *budget = v->views->budget->budget;
 
 	(void)e;
+	if (v->views->budget->nccl_left_out)
+		vd_not_checked(v, "%s", v->views->budget->nccl_left_out);
 	if (!budget)
 		return false;
 	if (!(budget->ceiling_gbytes_s.value > 0))

@@ -7,6 +7,7 @@ const struct vd_rule vd_nccl_rules[] = {
 	{ .more = vd_nccl_gdr_rules },
 	{ .more = vd_nccl_net_rules },
 	{ .more = vd_nccl_setting_rules },
+	{ .more = vd_nccl_gpu_rules },
 	{ .more = vd_nccl_failure_rules },
 	{ .more = vd_nccl_run_rules },
 	{ 0 },
@@ -74,6 +75,33 @@ bool vd_nccl_gdr_turned_off(const struct vd_settings *settings)
 {
 	return vd_nccl_is_set(settings, "NCCL_NET_GDR_LEVEL", "LOC") ||
 	       vd_nccl_is_set(settings, "NCCL_NET_GDR_LEVEL", "0");
+}
+
+bool vd_nccl_drivers_offer_gdr(const struct vd_nccl_host *host)
+{
+	bool offered = host->dmabuf_line || host->gdr_too_far_line;
+
+	vd_for_each(nic, &host->nics) {
+		if (vd_is_false(nic->gdr))
+			return false;
+		offered |= nic->gdr.known;
+	}
+	return offered;
+}
+
+bool vd_nccl_gdr_level_too_strict(const struct vd_nccl_job *job, const struct vd_nccl_host *host)
+{
+	return (vd_nccl_is_set(&job->settings, "NCCL_NET_GDR_LEVEL", "PIX") ||
+		vd_nccl_is_set(&job->settings, "NCCL_NET_GDR_LEVEL", "1")) &&
+	       host->channels.staged_receives && !host->channels.gdr_receives &&
+	       vd_nccl_drivers_offer_gdr(host);
+}
+
+bool vd_nccl_p2p_turned_off(const struct vd_settings *settings)
+{
+	return vd_nccl_is_set(settings, "NCCL_P2P_DISABLE", "1") ||
+	       vd_nccl_is_set(settings, "NCCL_P2P_LEVEL", "LOC") ||
+	       vd_nccl_is_set(settings, "NCCL_P2P_LEVEL", "0");
 }
 
 void vd_nccl_advise_unset(struct vd_finding *f, const char *text, const char *name,

@@ -262,10 +262,24 @@ static bool acs_was_read(const struct vd_evidence *e)
 	return false;
 }
 
+static bool path_has_a_known_fault(const struct vd_verdict *v)
+{
+	static const enum vd_cause_id causes[] = {
+		VD_ACS_REDIRECT_ON,    VD_ACS_TRANSLATION_BLOCKED, VD_ACS_REDIRECT_MIXED,
+		VD_IOMMU_TRANSLATING,  VD_P2P_BAR_UNMAPPED,
+	};
+
+	for (size_t i = 0; i < VD_COUNT(causes); i++) {
+		if (vd_nccl_already(v, causes[i]))
+			return true;
+	}
+	return false;
+}
+
 /* The role may be unknown, so the advice is only to look. */
 static void check_peer_access(struct vd_verdict *v, const struct failure *failure)
 {
-	if (!was_denied_memory(failure))
+	if (!was_denied_memory(failure) || path_has_a_known_fault(v))
 		return;
 
 	bool guest = vd_nccl_in_guest(v->evidence, failure->job, failure->host);
@@ -328,7 +342,7 @@ static bool is_explained(const struct vd_verdict *v)
 			return true;
 	}
 	return vd_nccl_already(v, VD_MTU_MISMATCH) || vd_nccl_already(v, VD_GID_WRONG) ||
-	       vd_nccl_already(v, VD_ACS_REDIRECT_ON) || vd_nccl_already(v, VD_MEMLOCK_LOW);
+	       path_has_a_known_fault(v) || vd_nccl_already(v, VD_MEMLOCK_LOW);
 }
 
 static void check_unreachable(struct vd_verdict *v, const struct failure *failure)

@@ -1,6 +1,7 @@
 /* Whether the NICs reach GPU memory, and by the fast way. */
 #include "diag/nccl_rules.h"
 
+#include "base/units.h"
 #include "pci/identity.h"
 
 #include <errno.h>
@@ -60,6 +61,26 @@ static void judge_staged_channels(struct vd_verdict *v, const struct vd_nccl_sit
 	vd_nccl_cite(f, host->name, host->channels.staged_receive_line);
 }
 
+static void judge_staged_nics(struct vd_verdict *v, const struct vd_nccl_host *host)
+{
+	vd_for_each(nic, &host->nics) {
+		if (!nic->channels.staged_receives || nic->channels.gdr_receives ||
+		    !vd_nccl_nic_is_near_a_gpu(v->evidence, host, nic->name))
+			continue;
+
+		struct vd_finding *f = vd_found(
+			v, VD_OBSERVED, nic->name,
+			"A NIC shares a switch with a GPU, yet its connections alone lack GPUDirect "
+			"RDMA. Every ring waits for them.");
+
+		vd_nccl_cite(f, host->name, nic->channels.staged_receive_line);
+		vd_fix(f, VD_AT_JOB,
+		       "See where NCCL takes that NIC to be: set NCCL_TOPO_DUMP_FILE=dump.xml for "
+		       "one run, and read the file with this.",
+		       .command = "vmdiag topo dump.xml");
+	}
+}
+
 /* Sends are staged by design before Ampere, so only receives are judged. */
 static bool check_gdr(struct vd_verdict *v, const struct vd_nccl_site *site)
 {
@@ -68,7 +89,8 @@ static bool check_gdr(struct vd_verdict *v, const struct vd_nccl_site *site)
 	/* GeForce cards never have it. */
 	bool harmless = vd_nccl_at_ceiling(site->run) || vd_has(host->gpu_model, "GeForce");
 
-	if (vd_nccl_uses_sockets(host) || vd_nccl_gdr_turned_off(&site->job->settings))
+	if (vd_nccl_uses_sockets(host) || vd_nccl_gdr_turned_off(&site->job->settings) ||
+	    vd_nccl_gdr_level_too_strict(site->job, host))
 		return false;
 	if (nic) {
 		vd_nccl_cite(found_no_gdr(v, harmless ? VD_NOTE : VD_ERROR, VD_OBSERVED, host->name,
@@ -78,6 +100,8 @@ static bool check_gdr(struct vd_verdict *v, const struct vd_nccl_site *site)
 	}
 	if (host->channels.staged_receives && !host->channels.gdr_receives)
 		judge_staged_channels(v, site, harmless ? VD_NOTE : VD_ERROR);
+	else if (host->channels.staged_receives && !harmless)
+		judge_staged_nics(v, host);
 	return host->channels.gdr_receives;
 }
 VD_NCCL_RULE(gdr_in_log, vd_nccl_each_site, check_gdr)
@@ -85,9 +109,12 @@ VD_NCCL_RULE(gdr_in_log, vd_nccl_each_site, check_gdr)
 static bool check_registration(struct vd_verdict *v, const struct vd_nccl_run *run)
 {
 	vd_for_each(event, &run->job->events) {
+		bool no_room = event->status == ENOMEM && run->job->memlock_bytes.known &&
+			       run->job->memlock_bytes.value >= (int64_t)VD_GIB;
+
 		if (event->kind != VD_NCCL_REGISTER_FAILED ||
 		    (event->status != EFAULT && event->status != EINVAL &&
-		     event->status != EOPNOTSUPP))
+		     event->status != EOPNOTSUPP && !no_room))
 			continue;
 
 		struct vd_finding *f = vd_found(

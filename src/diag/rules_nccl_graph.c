@@ -52,18 +52,6 @@ static bool check_topo_file(struct vd_verdict *v, const struct vd_nccl_run *run)
 }
 VD_NCCL_RULE(topo_file_unread, vd_nccl_each_run, check_topo_file)
 
-static bool drivers_offer_gdr(const struct vd_nccl_host *host)
-{
-	bool offered = host->dmabuf_line || host->gdr_too_far_line;
-
-	vd_for_each(nic, &host->nics) {
-		if (vd_is_false(nic->gdr))
-			return false;
-		offered |= nic->gdr.known;
-	}
-	return offered;
-}
-
 /* How sure it is that NCCL takes every NIC for far from every GPU; 0 if nothing says so. */
 static enum vd_certainty sees_no_near_pair(const struct vd_verdict *v,
 					   const struct vd_nccl_site *site)
@@ -76,7 +64,7 @@ static enum vd_certainty sees_no_near_pair(const struct vd_verdict *v,
 	if (graph && graph->nets && graph->gpus_by_nic.known)
 		return graph->gpus_by_nic.value ? 0 : VD_OBSERVED;
 	if (host->channels.gdr_receives || !host->channels.staged_receives ||
-	    !drivers_offer_gdr(host) || vd_nccl_gdr_turned_off(&site->job->settings) ||
+	    !vd_nccl_drivers_offer_gdr(host) || vd_nccl_gdr_level_too_strict(site->job, host) || vd_nccl_gdr_turned_off(&site->job->settings) ||
 	    vd_nccl_has_near_pair(v->evidence, host).known)
 		return 0;
 	return VD_SUSPECTED;

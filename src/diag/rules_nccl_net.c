@@ -264,15 +264,66 @@ static void judge_by_log(struct vd_verdict *v, const struct vd_nccl_site *site)
 	}
 }
 
+static bool lists(const struct vd_nccl_host *host, const char *name)
+{
+	vd_for_each(nic, &host->nics) {
+		if (vd_same(nic->name, name))
+			return true;
+	}
+	return false;
+}
+
+static void add_nics_of_peers(const struct vd_nccl_site *site, struct vd_strings *missing)
+{
+	const struct vd_nccl_host *fullest = site->host;
+
+	vd_for_each(other, &site->job->hosts) {
+		if (other->nics.count > fullest->nics.count && other->ranks == site->host->ranks)
+			fullest = other;
+	}
+	/* Under other names, the peer is another kind of machine. */
+	vd_for_each(nic, &site->host->nics) {
+		if (!lists(fullest, nic->name))
+			return;
+	}
+	vd_for_each(nic, &fullest->nics) {
+		if (vd_nccl_channel_count(&nic->channels) && !is_odd_one(fullest, nic) &&
+		    !lists(site->host, nic->name))
+			vd_strings_add_once(missing, nic->name);
+	}
+}
+
+/* Without the ports, the job's other hosts and the topology tell which rails there should be. */
+static void judge_missing(struct vd_verdict *v, const struct vd_nccl_site *site)
+{
+	const struct vd_nccl_host *host = site->host;
+	const char *hca = vd_settings_get(&site->job->settings, "NCCL_IB_HCA");
+	vd_autostrings struct vd_strings missing = { 0 };
+
+	if (!host->nics_line || host->nics.count >= host->ranks)
+		return;
+	add_nics_of_peers(site, &missing);
+	vd_nccl_add_unlisted_near_nics(v->evidence, host, &missing);
+	vd_for_each(name, &missing) {
+		struct vd_finding *f = vd_found(
+			v, VD_SUSPECTED, *name,
+			"NCCL is not given a NIC that the other hosts use, or that is some GPU's "
+			"only near one. Its port is down, or it is hidden from the job.");
+
+		vd_nccl_cite(f, host->name, host->nics_line);
+		vd_fix(f, VD_AT_JOB,
+		       "Run this inside the job. If the port is active there, add it to NCCL_IB_HCA.",
+		       .command = "ibv_devinfo");
+		if (hca)
+			vd_cite(f, "NCCL_IB_HCA=%s", hca);
+	}
+}
+
 static bool is_offered(const struct vd_port *port, const struct vd_nccl_host *host, const char *hca)
 {
 	if (!host || !host->nics_line)
 		return vd_port_matches_hca(port, hca);
-	vd_for_each(nic, &host->nics) {
-		if (vd_same(nic->name, port->device))
-			return true;
-	}
-	return false;
+	return lists(host, port->device);
 }
 
 /* A rail beyond the number of GPUs may well be for storage, and is not missed. */
@@ -314,6 +365,7 @@ static bool check_nics(struct vd_verdict *v, const struct vd_nccl_site *site)
 		return false;
 	if (!machine) {
 		judge_by_log(v, site);
+		judge_missing(v, site);
 		return vd_no_evidence(v, "needs NCCL's log and the output of ibv_devinfo -v");
 	}
 	judge_by_ports(v, site, machine);

@@ -51,6 +51,15 @@ static bool a_run_measures_the_network(const struct vd_verdict *v)
 	return false;
 }
 
+static bool has_a_cause(const struct vd_verdict *v)
+{
+	vd_for_each(finding, v->earlier) {
+		if (finding->severity != VD_NOTE && finding->cause != VD_MTU_SMALL)
+			return true;
+	}
+	return false;
+}
+
 static bool check_two_nodes(struct vd_verdict *v, const struct vd_nccl_run *run)
 {
 	const struct vd_real ceiling = run->ceiling_gbytes_s;
@@ -63,8 +72,12 @@ static bool check_two_nodes(struct vd_verdict *v, const struct vd_nccl_run *run)
 	bool hides_nothing = a_run_measures_the_network(v) ||
 			     (ceiling.known && run->tree_network_gbytes_s.value >=
 						       VD_NCCL_KEPT_SHARE * ceiling.value);
+	/* Then it is a poor figure whichever ran, and must not pass for a good one. */
+	bool poor = ceiling.known && run->size_bytes.value >= (int64_t)VD_GIB &&
+		    run->busbw_gbytes_s.value < VD_NCCL_KEPT_SHARE * ceiling.value &&
+		    !run->limit_in_node && !has_a_cause(v);
 	struct vd_finding *f = vd_found_as(
-		v, proven && !hides_nothing ? VD_WARNING : VD_NOTE,
+		v, (proven || poor) && !hides_nothing ? VD_WARNING : VD_NOTE,
 		proven ? VD_OBSERVED : VD_SUSPECTED, run->file,
 		"%s On two nodes a tree reports up to twice the network's rate, so this bus "
 		"bandwidth can hide a loss.",

@@ -14,7 +14,8 @@
 enum reach {
 	ANYWHERE,
 	WITHIN_A_NODE,
-	BETWEEN_NODES
+	BETWEEN_NODES,
+	STAGED_PAIRS /* it is harmless unless the log shows the harm */
 };
 
 static const struct harm {
@@ -36,7 +37,9 @@ static const struct harm {
 	  "copies all traffic through host memory" },
 	{ "NCCL_NET_GDR_READ", " 0 ", BETWEEN_NODES, 0.2,
 	  "copies what it sends through host memory" },
-	{ "NCCL_PROTO", " LL ", ANYWHERE, 0.5, "fills half of every message with flags" },
+	{ "NCCL_NET_GDR_LEVEL", " PIX 1 ", STAGED_PAIRS, 0.5,
+	  "finds every NIC too far for GPUDirect RDMA, and copies all traffic through host memory" },
+	{ "NCCL_PROTO", " LL ^Simple,LL128 ^LL128,Simple ", ANYWHERE, 0.5, "fills half of every message with flags" },
 	{ "NCCL_MAX_NCHANNELS", NULL, ANYWHERE, 0.5, "has too few channels to fill the links" },
 	{ "NCCL_MAX_NRINGS", NULL, ANYWHERE, 0.5, "has too few channels to fill the links" },
 	{ "NCCL_MAX_CTAS", NULL, ANYWHERE, 0.5, "has too few channels to fill the links" },
@@ -97,6 +100,15 @@ static bool is_reported(const struct vd_verdict *v, const char *name)
 	return false;
 }
 
+static bool stages_a_host(const struct vd_nccl_job *job)
+{
+	vd_for_each(host, &job->hosts) {
+		if (vd_nccl_gdr_level_too_strict(job, host))
+			return true;
+	}
+	return false;
+}
+
 static bool check_job_settings(struct vd_verdict *v, const struct vd_nccl_run *run)
 {
 	const struct vd_nccl_job *job = run->job;
@@ -107,7 +119,8 @@ static bool check_job_settings(struct vd_verdict *v, const struct vd_nccl_run *r
 		const struct vd_nccl_run *twin = NULL;
 
 		if (!setting || !setting->value ||
-		    !is_harmful(harm, setting->value, run->nics.count))
+		    !is_harmful(harm, setting->value, run->nics.count) ||
+		    (harm->reach == STAGED_PAIRS && !stages_a_host(job)))
 			continue;
 
 		struct vd_real ratio = vd_nccl_effect_of(v, run, harm->name, &twin);
@@ -142,7 +155,7 @@ static bool node_settings(const struct vd_machine *m, struct vd_verdict *v)
 		bool no_rdma = m->ports && !m->ports->ports.count;
 
 		if (!setting || !setting->value || !is_harmful(harm, setting->value, 0) ||
-		    (harm->reach == BETWEEN_NODES && no_rdma) ||
+		    (harm->reach == BETWEEN_NODES && no_rdma) || harm->reach == STAGED_PAIRS ||
 		    (v->evidence->nccl_jobs.count && is_reported(v, harm->name)))
 			continue;
 		vd_cite(report_harm(v, harm, setting, false), "%s: %s=%s in %s", m->name,
@@ -179,7 +192,7 @@ static bool check_job_memlock(struct vd_verdict *v, const struct vd_nccl_run *ru
 		if ((event->kind != VD_NCCL_REGISTER_FAILED &&
 		     event->kind != VD_NCCL_CREATE_FAILED) ||
 		    (event->status && event->status != ENOMEM) ||
-		    (job->memlock_bytes.known && !low))
+		    (!low && (job->memlock_bytes.known || vd_nccl_already(v, VD_BAR1_SMALL))))
 			continue;
 		f = found_memlock(
 			v, VD_ERROR, low ? VD_OBSERVED : VD_SUSPECTED, event->host,

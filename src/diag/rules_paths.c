@@ -95,6 +95,15 @@ static bool check_path_mtu(const struct vd_evidence *e, struct vd_verdict *v)
 	return probed;
 }
 
+static bool has_lost_a_figure(const struct vd_comparison *comparison)
+{
+	vd_for_each(line, &comparison->unmatched) {
+		if (vd_starts(*line, "only before"))
+			return true;
+	}
+	return false;
+}
+
 static bool check_baseline(const struct vd_evidence *e, struct vd_verdict *v)
 {
 	const struct vd_comparison *comparison = v->views->compare->baseline;
@@ -104,7 +113,9 @@ static bool check_baseline(const struct vd_evidence *e, struct vd_verdict *v)
 		return false;
 	if (!comparison->figures.count)
 		return vd_no_evidence(v, "the two results have no measurement in common: the "
-					 "nodes, algorithm and size must be equal");
+					 "nodes, algorithm and size must be equal, and the results right");
+	if (has_lost_a_figure(comparison))
+		vd_not_checked(v, "some of the baseline's measurements were not made this time");
 	vd_for_each(figure, &comparison->figures) {
 		if (!vd_same(figure->verdict, "slower"))
 			continue;

@@ -36,7 +36,8 @@ static const struct {
 	{ { VD_PORT_DOWN }, { VD_NIC_FAR_FROM_GPU } },
 	{ { VD_PORT_DOWN, VD_GID_WRONG }, { VD_SOCKET_FALLBACK } },
 	/* What stops all large packets also makes them count as lost, and the peer look dead. */
-	{ { VD_PORT_DOWN }, { VD_NODE_UNREACHABLE } },
+	{ { VD_PORT_DOWN, VD_PACKET_LOSS, VD_SAME_SUBNET, VD_GPU_XID, VD_GPU_ECC },
+	  { VD_NODE_UNREACHABLE } },
 	{ { VD_GID_WRONG, VD_CROSS_RAIL, VD_MTU_MISMATCH },
 	  { VD_NODE_UNREACHABLE, VD_PACKET_LOSS } },
 	{ { VD_SLOW_RAIL, VD_NVLINK_MISSING, VD_GPU_PCIE_SLOW, VD_GPU_ROWS_REMAPPED,

@@ -19,6 +19,8 @@ static const char *const event_names[] = {
 	"topo-malformed",
 	"speed-unknown",
 	"test-failed",
+	"program-failed",
+	"gpu-failed",
 	NULL,
 };
 
@@ -67,6 +69,7 @@ static const struct vd_field graph_fields[] = {
 	VD_FIELD(struct vd_nccl_graph, slow_link_line),
 	VD_FIELD(struct vd_nccl_graph, net_gbytes_s),
 	VD_FIELD(struct vd_nccl_graph, fastest_net_gbytes_s),
+	VD_FIELD(struct vd_nccl_graph, gpu_link_gbytes_s),
 	{ 0 },
 };
 const struct vd_type vd_nccl_graph_type = VD_TYPE(struct vd_nccl_graph, graph_fields);
@@ -74,6 +77,7 @@ const struct vd_type vd_nccl_graph_type = VD_TYPE(struct vd_nccl_graph, graph_fi
 static const struct vd_field rings_fields[] = {
 	VD_FIELD(struct vd_nccl_rings, count),
 	VD_FIELD(struct vd_nccl_rings, each_gbytes_s),
+	VD_FIELD(struct vd_nccl_rings, gpu_path),
 	VD_FIELD(struct vd_nccl_rings, nic_path),
 	VD_FIELD(struct vd_nccl_rings, line),
 	{ 0 },
@@ -99,6 +103,7 @@ static const struct vd_field host_fields[] = {
 	VD_FIELD(struct vd_nccl_host, unnamed_nets),
 	VD_FIELD(struct vd_nccl_host, p2p_channels),
 	VD_FIELD(struct vd_nccl_host, shm_channels),
+	VD_FIELD(struct vd_nccl_host, shm_line),
 	VD_LIST(struct vd_nccl_host, bindings, binding_type),
 	VD_POINTER(struct vd_nccl_host, graph, vd_nccl_graph_type),
 	VD_POINTER(struct vd_nccl_host, rings, vd_nccl_rings_type),

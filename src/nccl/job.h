@@ -59,6 +59,7 @@ struct vd_nccl_graph {
 	char *slow_link_line; /* a PCI link of 2.5 GT/s x1 */
 	double net_gbytes_s; /* all nets together, each bounded by its NIC's own PCI link */
 	double fastest_net_gbytes_s;
+	double gpu_link_gbytes_s; /* the fastest PCI link above a GPU */
 };
 VD_DECLARE(vd_nccl_graph)
 
@@ -66,6 +67,7 @@ VD_DECLARE(vd_nccl_graph)
 struct vd_nccl_rings {
 	unsigned count;
 	double each_gbytes_s;
+	char *gpu_path; /* the worst path between two GPUs, such as NVL */
 	char *nic_path; /* the worst path between GPU and NIC, such as PXB */
 	char *line;
 };
@@ -89,6 +91,7 @@ struct vd_nccl_host {
 	struct vd_nccl_channels channels;
 	struct vd_ints unnamed_nets; /* numbers on channels that the log ties to no NIC */
 	unsigned p2p_channels, shm_channels;
+	char *shm_line;
 	VD_ARRAY(struct vd_nccl_binding) bindings;
 	struct vd_nccl_graph *graph;
 	struct vd_nccl_rings *rings;
@@ -112,6 +115,8 @@ enum vd_nccl_event_kind {
 	VD_NCCL_TOPO_MALFORMED,
 	VD_NCCL_SPEED_UNKNOWN, /* a link speed that NCCL cannot read */
 	VD_NCCL_TEST_FAILED,
+	VD_NCCL_PROGRAM_FAILED, /* a program other than nccl-tests gave up on NCCL */
+	VD_NCCL_GPU_FAILED, /* an error of CUDA that points to the hardware */
 };
 
 /* Something that went wrong. Repeats on one host and NIC are counted, not kept. */

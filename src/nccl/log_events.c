@@ -39,8 +39,24 @@ static const struct sign {
 	{ "KV Convert to int : ", "GT/s", VD_NCCL_SPEED_UNKNOWN, false },
 };
 
+/* Programs pass CUDA's and NCCL's errors on in words of their own. */
+static const struct sign relayed_signs[] = {
+	{ "uncorrectable ECC error encountered", NULL, VD_NCCL_GPU_FAILED, true },
+	{ "uncorrectable NVLink error", NULL, VD_NCCL_GPU_FAILED, true },
+	{ "system not yet initialized", NULL, VD_NCCL_GPU_FAILED, true },
+	{ "NCCL error", NULL, VD_NCCL_PROGRAM_FAILED, true },
+	{ "Watchdog caught collective operation timeout", NULL, VD_NCCL_PROGRAM_FAILED, true },
+};
+
 static const struct sign *find_sign(const char *message, bool in_record)
 {
+	bool relayed = strstr(message, "rror") || strstr(message, "Watchdog") ||
+		       strstr(message, " failure ");
+
+	for (size_t i = 0; relayed && i < VD_COUNT(relayed_signs); i++) {
+		if (strstr(message, relayed_signs[i].text))
+			return &relayed_signs[i];
+	}
 	for (const struct sign *sign = signs; sign < signs + VD_COUNT(signs); sign++) {
 		if ((in_record || sign->anywhere) && strstr(message, sign->text) &&
 		    (!sign->also || strstr(message, sign->also)))
@@ -150,7 +166,7 @@ bool vd_log_read_event(struct vd_nccl_reader *reader, const char *host, const ch
 		vd_format("%d %d %s %s", kind, status, vd_or(host, ""), vd_or(nic, ""));
 	size_t position;
 
-	if (kind == VD_NCCL_TEST_FAILED)
+	if (kind == VD_NCCL_TEST_FAILED || vd_has(message, "Test CUDA failure"))
 		reader->state.ended = true;
 	if (vd_map_get(&reader->state.event_positions, key, &position)) {
 		job->events.at[position].count++;

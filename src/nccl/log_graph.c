@@ -96,6 +96,7 @@ static void read_link(struct vd_nccl_reader *reader, struct vd_log_graph *draft,
 	} else if (vd_starts(node, "GPU/") || vd_starts(node, "DEV/")) {
 		draft->branch_gpus++;
 		graph->gpus++;
+		graph->gpu_link_gbytes_s = VD_MAX(graph->gpu_link_gbytes_s, gbytes_s);
 	}
 }
 
@@ -112,6 +113,7 @@ static void read_pattern(struct vd_nccl_reader *reader, const struct vd_log_reco
 		return;
 	rings->count = (unsigned)count;
 	rings->each_gbytes_s = bandwidth_at(vd_after(record->message, "/"));
+	rings->gpu_path = vd_log_word(type, "type ", "/");
 	rings->nic_path = vd_log_word(type, "/", ",");
 	rings->line = vd_log_cite(reader, record->message);
 }

@@ -184,7 +184,9 @@ static void settle_size(struct vd_nccl_job *job, const struct vd_log_state *stat
 
 static bool has_output(const struct vd_nccl_job *job)
 {
-	return job->hosts.count || job->events.count || job->version ||
+	bool bare_error = job->events.count == 1 && job->events.at->kind == VD_NCCL_PROGRAM_FAILED;
+
+	return job->hosts.count || (job->events.count && !bare_error) || job->version ||
 	       (job->test &&
 		(job->test->rows.count || job->test->finished || job->test->wrong_lines.count));
 }

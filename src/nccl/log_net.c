@@ -256,12 +256,14 @@ static bool read_channel(struct vd_nccl_reader *reader, const struct vd_log_reco
 {
 	const char *transport = vd_after(record->message, " via ");
 
-	if (vd_starts(transport, "NET/"))
+	if (vd_starts(transport, "NET/")) {
 		read_net_channel(reader, record, transport + strlen("NET/"));
-	else if (vd_starts(transport, "P2P/"))
+	} else if (vd_starts(transport, "P2P/")) {
 		record->host->p2p_channels++;
-	else if (vd_starts(transport, "SHM/") || vd_starts(transport, "direct shared memory"))
+	} else if (vd_starts(transport, "SHM/") || vd_starts(transport, "direct shared memory")) {
 		record->host->shm_channels++;
+		vd_log_cite_once(reader, &record->host->shm_line, record->message);
+	}
 	return transport != NULL;
 }
 

@@ -51,6 +51,16 @@ char *vd_finding_story(const struct vd_result *result, const struct vd_finding *
 	return vd_buffer_take(&story);
 }
 
+static bool names_a_jobs_host(const struct vd_result *result, const struct vd_finding *finding)
+{
+	vd_for_each(job, &result->evidence->nccl_jobs) {
+		if (finding->nodes.count && job->hosts.count > 1 &&
+		    vd_list_find(&vd_nccl_host_type, &job->hosts, finding->nodes.at[0]))
+			return true;
+	}
+	return false;
+}
+
 static void report_place(struct vd_term *term, const struct vd_result *result,
 			 const struct vd_finding *finding)
 {
@@ -60,7 +70,7 @@ static void report_place(struct vd_term *term, const struct vd_result *result,
 
 	if (finding->subjects.count)
 		vd_term_item(term, INDENT, "Where:", "%s", subjects);
-	if (result->evidence->machines.count < 2 ||
+	if ((result->evidence->machines.count < 2 && !names_a_jobs_host(result, finding)) ||
 	    vd_strings_same(&finding->nodes, &finding->subjects))
 		return;
 	if (finding->nodes.count > 2)

@@ -64,20 +64,21 @@ static void report_speed(struct vd_term *term, const struct vd_nccl_run *run)
 			       run->ceiling_basis);
 	else
 		vd_buffer_addf(&text, ". For the ceiling, add the output of ibv_devinfo -v");
+	if (run->limit_in_node && !run->no_rate)
+		vd_buffer_addf(&text, ". But %s", run->limit_in_node);
 	vd_term_text(term, 4, VD_PLAIN, "%s.", text.bytes);
 }
 
 /* Whether or not a rule knows the cause, a job that failed must not look like one that ran. */
-static void report_failure(struct vd_term *term, const struct vd_nccl_job *job)
+static void report_failure(struct vd_term *term, const struct vd_nccl_run *run)
 {
-	if (!vd_nccl_find_event(job, VD_NCCL_TEST_FAILED, NULL) && job->test && job->test->finished)
-		return;
-	vd_for_each(event, &job->events) {
-		if (event->kind == VD_NCCL_OTHER_WARNING || event->kind == VD_NCCL_TEST_FAILED) {
-			vd_term_item(term, 4, "Warned:", "%s", vd_or(event->line, ""));
-			return;
-		}
-	}
+	const struct vd_nccl_event *warning =
+		vd_nccl_find_event(run->job, VD_NCCL_OTHER_WARNING, NULL);
+
+	if (run->failure)
+		vd_term_item(term, 4, "Failed:", "%s", run->failure);
+	else if (warning && !run->job->test)
+		vd_term_item(term, 4, "Warned:", "%s", vd_or(warning->line, ""));
 }
 
 void vd_report_nccl(struct vd_term *term, const struct vd_result *result)
@@ -97,7 +98,7 @@ void vd_report_nccl(struct vd_term *term, const struct vd_result *result)
 			     *what ? what : "a fragment");
 		if (run->busbw_gbytes_s.known)
 			report_speed(term, run);
-		report_failure(term, run->job);
+		report_failure(term, run);
 	}
 	if (shown > MOST_LISTED && !term->verbose)
 		vd_term_text(term, 2, VD_DIM, "And %zu more; --verbose lists them.",

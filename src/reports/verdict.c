@@ -38,6 +38,31 @@ static size_t unchecked_id_count(const struct vd_result *result)
 	return ids.count;
 }
 
+/* Checks that pass say little of a job that never ran. */
+static bool report_unfinished_job(struct vd_term *term, const struct vd_result *result)
+{
+	vd_for_each(run, &result->views.nccl->nccl_runs) {
+		if (!run->failure)
+			continue;
+		vd_term_heading(term, "Verdict: the job failed, for a reason that vmdiag does not know");
+		vd_term_item(term, 0, "Seen:", "%s", run->failure);
+		vd_term_item(term, 0, "Next:",
+			     "Start from that line, and from the earliest NCCL WARN of any rank.");
+		return true;
+	}
+	vd_for_each(job, &result->evidence->nccl_jobs) {
+		if (!job->test || job->test->finished || (!job->hosts.count && !job->test->rows.count))
+			continue;
+		vd_term_heading(term, "Verdict: none, since the job did not reach its end");
+		vd_term_text(term, 0, VD_PLAIN,
+			     "%s shows no fault as far as it goes. If the file is cut short, send all "
+			     "of it. If the job hung, vmdiag check finds the layer.",
+			     vd_or(job->file, "The output"));
+		return true;
+	}
+	return false;
+}
+
 static void report_no_alarm(struct vd_term *term, const struct vd_result *result)
 {
 	size_t passed = result->passed.count, open = unchecked_id_count(result);
@@ -49,6 +74,8 @@ static void report_no_alarm(struct vd_term *term, const struct vd_result *result
 			return;
 		}
 	}
+	if (report_unfinished_job(term, result))
+		return;
 	if (!passed) {
 		vd_term_heading(term, "Verdict: none, since nothing could be checked in full");
 		return;

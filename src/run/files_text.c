@@ -11,7 +11,7 @@
 
 /* Text up to this size is read whole. More is streamed if it can only be a job's log. */
 #define WHOLE_BYTES ((size_t)8 << 20)
-#define PIECE_BYTES ((size_t)256 << 10)
+#define PIECE_BYTES ((size_t)1 << 20)
 #define MAX_PARTS 20000
 #define SHOWN_BYTES 48
 
@@ -163,26 +163,29 @@ static bool is_structured(const char *bytes)
 }
 
 /* Outputs are often joined with nothing between them, so every kind that is there is read. */
-static void read_part(struct vd_evidence *evidence, const struct vd_text *text,
+static bool read_part(struct vd_evidence *evidence, const struct vd_text *text,
 		      const struct vd_origin *origin, bool is_part)
 {
 	const char *json = *text->bytes == '{' ? text->bytes : strstr(text->bytes, "\n{\n");
+	bool known = false;
 
 	if (json && is_result(json)) {
 		struct vd_text result = vd_text_of(text->name, json);
 
 		read_result(evidence, &result, origin);
-		return;
+		return true;
 	}
 	for (size_t i = 0; i < VD_COUNT(families); i++) {
 		for (const struct vd_kind *kind = families[i]; kind->name; kind++) {
 			if (!kind->recognise(text))
 				continue;
 			read_kind(evidence, kind, text, origin, is_part);
+			known = true;
 			if (is_structured(text->bytes))
-				return;
+				return true;
 		}
 	}
+	return known;
 }
 
 static bool any_kind_recognises(const struct vd_text *text)
@@ -258,11 +261,9 @@ static void read_parts(struct vd_evidence *evidence, const struct vd_text *text,
 		struct vd_text own = { text->name, part->bytes, strlen(part->bytes),
 				       part->lines_before };
 		struct vd_origin from = *origin;
-		size_t inputs = evidence->inputs.count;
 
 		from.host = part->host;
-		read_part(evidence, &own, &from, parts.count > 1);
-		if (evidence->inputs.count > inputs || !asks_for_evidence(part->command) ||
+		if (read_part(evidence, &own, &from, parts.count > 1) || !asks_for_evidence(part->command) ||
 		    vd_has(part->bytes, "NCCL_"))
 			continue;
 
@@ -276,17 +277,31 @@ static void read_parts(struct vd_evidence *evidence, const struct vd_text *text,
 	}
 }
 
-static int feed_rest(struct vd_nccl_reader *reader, struct vd_text_stream *stream,
-		     struct vd_buffer *bytes, const char *path, struct vd_error *err)
-{
-	struct vd_text piece = { .name = path };
+/* What is kept of a streamed log for the other readers: its last two pieces. */
+struct tail {
+	struct vd_text_stream *stream;
+	struct vd_buffer older, newer;
+	unsigned lines_before_older, lines_before_newer;
+	size_t pieces;
+};
 
-	for (int more = 1; more;) {
-		piece.lines_before = vd_nccl_reader_lines(reader);
-		bytes->size_bytes = 0;
-		more = vd_text_stream_read(stream, bytes, PIECE_BYTES, err);
-		piece.bytes = bytes->bytes;
-		piece.size_bytes = bytes->size_bytes;
+static int feed_rest(struct vd_nccl_reader *reader, struct tail *tail, const char *path,
+		     struct vd_error *err)
+{
+	for (int more = 1; more; tail->pieces++) {
+		struct vd_buffer spare = tail->older;
+
+		tail->older = tail->newer;
+		tail->lines_before_older =
+			tail->pieces ? tail->lines_before_newer : vd_nccl_reader_lines(reader);
+		tail->newer = spare;
+		tail->newer.size_bytes = 0;
+		tail->lines_before_newer = vd_nccl_reader_lines(reader);
+		more = vd_text_stream_read(tail->stream, &tail->newer, PIECE_BYTES, err);
+
+		struct vd_text piece = { path, tail->newer.bytes, tail->newer.size_bytes,
+					 tail->lines_before_newer };
+
 		if (more < 0 || vd_nccl_reader_feed(reader, &piece, err))
 			return -1;
 	}
@@ -297,16 +312,14 @@ static int feed_rest(struct vd_nccl_reader *reader, struct vd_text_stream *strea
  * NCCL's reader takes the whole file, since the ranks of a job are one whatever their labels, and
  * the shell's settings last from command to command. With `rest`, it takes that too.
  */
-static int read_jobs(struct vd_evidence *evidence, struct vd_buffer *bytes,
-		     struct vd_text_stream *rest, const struct vd_origin *origin,
-		     struct vd_error *err)
+static int read_jobs(struct vd_evidence *evidence, const struct vd_text *text, struct tail *rest,
+		     const struct vd_origin *origin, struct vd_error *err)
 {
 	vd_auto(vd_nccl_reader) struct vd_nccl_reader *reader = vd_nccl_reader_new(origin->path);
 	vd_autojobs struct vd_nccl_jobs jobs = { 0 };
-	struct vd_text text = { origin->path, bytes->bytes, bytes->size_bytes, 0 };
 
-	if (vd_nccl_reader_feed(reader, &text, err) ||
-	    (rest && feed_rest(reader, rest, bytes, origin->path, err)))
+	if (vd_nccl_reader_feed(reader, text, err) ||
+	    (rest && feed_rest(reader, rest, origin->path, err)))
 		return -1;
 	vd_nccl_reader_finish(reader, &jobs);
 	if (jobs.count) {
@@ -315,6 +328,73 @@ static int read_jobs(struct vd_evidence *evidence, struct vd_buffer *bytes,
 					      .input = add_input(evidence, origin->path, NULL) };
 
 		vd_nccl_take_jobs(&jobs, &reading);
+	}
+	return 0;
+}
+
+/* NCCL's own lines are left empty, which keeps the numbers of the others. */
+static void add_other_lines(struct vd_buffer *others, const char *bytes, size_t size_bytes)
+{
+	static const char mark[] = " NCCL INFO ";
+
+	for (const char *end = bytes + size_bytes; bytes < end;) {
+		size_t length = (size_t)(strchrnul(bytes, '\n') - bytes);
+
+		if (!memmem(bytes, length, mark, strlen(mark)))
+			vd_buffer_add(others, bytes, length);
+		vd_buffer_add(others, "\n", bytes + length < end);
+		bytes += length + 1;
+	}
+}
+
+static void read_others(struct vd_evidence *evidence, struct vd_buffer *others,
+			unsigned lines_before, const struct vd_origin *origin)
+{
+	struct vd_text text = { origin->path, others->bytes, others->size_bytes, lines_before };
+
+	if (text.size_bytes)
+		read_parts(evidence, &text, origin);
+	others->size_bytes = 0;
+}
+
+static void tail_clear(struct tail *tail)
+{
+	vd_buffer_clear(&tail->older);
+	vd_buffer_clear(&tail->newer);
+}
+
+/* People run the other tools before the job or after it, so only the middle is NCCL's alone. */
+static int read_long_log(struct vd_evidence *evidence, const struct vd_text *head,
+			 struct vd_text_stream *stream, const struct vd_origin *origin,
+			 struct vd_error *err)
+{
+	__attribute__((cleanup(tail_clear))) struct tail tail = { stream };
+	vd_autobuffer struct vd_buffer others = { 0 };
+	size_t position = evidence->inputs.count;
+
+	if (read_jobs(evidence, head, &tail, origin, err))
+		return -1;
+
+	bool has_gap = tail.pieces > 2;
+	bool has_job = evidence->inputs.count > position;
+
+	add_other_lines(&others, head->bytes, head->size_bytes);
+	if (has_gap)
+		read_others(evidence, &others, 0, origin);
+	add_other_lines(&others, vd_or(tail.older.bytes, ""), tail.older.size_bytes);
+	add_other_lines(&others, vd_or(tail.newer.bytes, ""), tail.newer.size_bytes);
+	read_others(evidence, &others, has_gap ? tail.lines_before_older : 0, origin);
+	if (evidence->inputs.count == position)
+		return vd_fail(err, VD_ERR_INPUT, "a long text with no line from NCCL");
+	if (has_gap) {
+		struct vd_input *input = &evidence->inputs.at[position];
+		vd_autofree char *note = vd_format(
+			"%s%sit is long, so output %swas looked for only in its first 8 MiB and its "
+			"last 1 MiB",
+			vd_or(input->note, ""), input->note ? "; " : "",
+			has_job ? "other than NCCL's " : "");
+
+		vd_set(&input->note, note);
 	}
 	return 0;
 }
@@ -333,13 +413,8 @@ static int read_stream(struct vd_evidence *evidence, struct vd_text_stream *stre
 	struct vd_text text = { origin->path, bytes.bytes, bytes.size_bytes, 0 };
 	size_t inputs = evidence->inputs.count;
 
-	if (more > 0 && can_only_be_a_log(&text)) {
-		if (read_jobs(evidence, &bytes, stream, origin, err))
-			return -1;
-		if (evidence->inputs.count == inputs)
-			return vd_fail(err, VD_ERR_INPUT, "a long text with no line from NCCL");
-		return 0;
-	}
+	if (more > 0 && can_only_be_a_log(&text))
+		return read_long_log(evidence, &text, stream, origin, err);
 	if (more > 0)
 		more = vd_text_stream_read(stream, &bytes, VD_TEXT_MAX_BYTES, err);
 	if (more > 0)
@@ -356,7 +431,7 @@ static int read_stream(struct vd_evidence *evidence, struct vd_text_stream *stre
 		read_kind(evidence, &vd_pci_kinds[0], &text, origin, false);
 		return 0;
 	}
-	if (!vd_nccl_is_tests_json(&text) && read_jobs(evidence, &bytes, NULL, origin, err))
+	if (!vd_nccl_is_tests_json(&text) && read_jobs(evidence, &text, NULL, origin, err))
 		return -1;
 	read_parts(evidence, &text, origin);
 	if (evidence->inputs.count == inputs)

@@ -26,6 +26,7 @@ class Job:
     busbw: float = 47.5
     size: int = 4 * GIB
     wrong: int = 0
+    model: str = "NVIDIA A100"
 
     @property
     def ranks(self):
@@ -60,7 +61,7 @@ class Job:
     def head(self):
         return f"# nThread 1 nGpus 1 minBytes 1 maxBytes {self.size} validation: 1\n" + "".join(
             f"#  Rank {rank:2} Group  0 Pid {700 + rank} on {self.hosts[rank // self.gpus]} "
-            f"device {rank % self.gpus} [0x1b] NVIDIA A100\n" for rank in range(self.ranks))
+            f"device {rank % self.gpus} [0x1b] {self.model}\n" for rank in range(self.ranks))
 
     def table(self):
         text = "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw\n"

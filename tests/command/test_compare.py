@@ -41,6 +41,16 @@ def test_noise_and_gains_are_no_finding(tmp_path, gbps, intervals, verdict):
     assert (run.status, run.result["passed"]) == (0, ["below-baseline"])
 
 
+def test_a_rail_that_has_died_is_slower(tmp_path):
+    after = json.loads(saved(tmp_path / "b.json", 196).read_text())
+    flows = after["evidence"]["rdma_runs"][0]["flows"]
+    flows.append({"from": {"node": "c"}, "to": {"node": "d"}, "rail": 0,
+                  "fault": {"kind": "no-path"}})
+    (tmp_path / "b.json").write_text(json.dumps(after))
+    run = vmdiag("compare", "--json", saved(tmp_path / "a.json", 196), tmp_path / "b.json")
+    assert (run.alarms, run.result["baseline"]["figures"][0]["after"]) == (["below-baseline"], 0)
+
+
 def test_another_size_is_not_compared(tmp_path):
     run = vmdiag("compare", "--json", saved(tmp_path / "a.json", 196),
                  saved(tmp_path / "b.json", 20, size=512))

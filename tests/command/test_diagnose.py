@@ -118,6 +118,22 @@ def test_a_log_too_large_to_hold_is_streamed(clean, tmp_path):
     assert "[receive]" in (tmp_path / "0.txt").read_text().split("\n")[number - 1]
 
 
+@pytest.mark.parametrize("lines, noted", [(130000, False), (180000, True)])
+def test_other_tools_are_read_at_both_ends_of_a_long_log(lines, noted, clean, tmp_path):
+    job = Job(gdr="", busbw=22)
+    calls = "n1:700:700 [0] NCCL INFO AllReduce: opCount 1 sendbuff 0x7f count 1024\n" * lines
+    run = diagnose(tmp_path, f"$ first\n{FILES[1]}$ mpirun all_reduce_perf\n{job.head()}{job.log()}"
+                             f"{calls}{job.table()}$ second\n{FILES[2]}")
+    assert verdict(run) == clean
+    assert ("first 8 MiB" in run.result["inputs"][0].get("note", "")) == noted
+
+
+def test_one_command_for_each_device_sets_nothing_aside(tmp_path):
+    run = diagnose(tmp_path, "".join(f"$ ibv_devinfo -v -d mlx5_{i}\n{port}\n" for i, port in
+                                     enumerate(devinfo((200,) * 4).strip().split("\n\n"))))
+    assert [(i["kind"], i.get("unused")) for i in run.result["inputs"]] == [("nic-config", None)]
+
+
 def test_nccl_tests_json_keeps_only_nccl_settings(tmp_path):
     half = {"time": 1.0, "alg_bw": 20.0, "bus_bw": 30.0, "nwrong": 2}
     devices = [{"rank": i, "pid": 5, "hostname": f"n{i}"} for i in range(4)]

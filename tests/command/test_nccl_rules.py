@@ -1,8 +1,10 @@
 """Each rule on NCCL's jobs: it fires, a near miss does not, and no evidence is no pass."""
 import json
+import re
 
 import pytest
 
+from harness import vmdiag
 from nccl_logs import GIB, Job, devinfo, diagnose, graph, matrix
 
 RING = {"NCCL_ALGO": "Ring"}
@@ -25,6 +27,10 @@ DUMP = ('<system version="1"><cpu numaid="0"><pci busid="0000:10:00.0" class="0x
         '<pci busid="0000:12:00.0" class="0x030200"><gpu dev="0" sm="80" rank="0" gdr="1"/></pci>'
         '<pci busid="0000:13:00.0" class="0x020700"><nic><net name="mlx5_0" dev="0" port="1" '
         'speed="200000" guid="0xa1" gdr="{}"/></nic></pci></pci></cpu></system>\n')
+SHM = ("Channel 00 : 0[0] -> 1[1] via SHM/direct/direct",)
+SXM = "NVIDIA A100-SXM4-80GB"
+METAL = tuple(line.replace("104c8232", "1000c010") for line in graph(24.0))
+ONE_NIC = {"nics": ("mlx5_0:1/RoCE",), "used": (0,), "busbw": 23.5}
 
 
 def completion(status, local="::ffff:172.20.9.1", remote="::ffff:172.20.9.2"):
@@ -172,6 +178,44 @@ CASES = {
         "slow-node", False,
         [Job(PAIR), Job(("n1", "n3"), busbw=25), Job(("n2", "n3"), busbw=25)],
         [Job(PAIR), Job(("n1", "n3"), busbw=25)]),
+    "a level that no pair meets": (
+        "nccl-setting-harmful", False,
+        [Job(**STAGED, env=RING | {"NCCL_NET_GDR_LEVEL": "PIX"}), matrix("PXB")],
+        [Job(env=RING | {"NCCL_NET_GDR_LEVEL": "PIX"}), matrix("PIX")]),
+    "gdr, on one NIC": (
+        "gdr-unavailable", False, [str(Job()).replace("IB/1/GDRDMA", "IB/1"), matrix("PXB")],
+        [str(Job()).replace("IB/1/GDRDMA", "IB/1"), matrix("PHB")]),
+    "a GPU's only near NIC left out": (
+        "wrong-nic", False, [Job(**ONE_NIC), matrix("PXB")],
+        [Job(**ONE_NIC, gpus=1), matrix("PXB")]),
+    "a NIC that one host lacks": (
+        "wrong-nic", False, [re.sub(r"(?m)^(n2.*) \[1\]mlx5_1:1/RoCE", r"\1", str(Job()))],
+        [Job(**ONE_NIC)]),
+    "a poor figure on two nodes": (
+        "two-node-misread", False, [Job(PAIR, env={}, busbw=20), devinfo()],
+        [Job(PAIR, env={"NCCL_ALGO": "tree;allreduce:ring"}, busbw=20), devinfo()]),
+    "rings through host memory": (
+        "nvlink-missing", False, [Job(each=SHM, model=SXM, busbw=9), devinfo()],
+        [Job(each=SHM, model=SXM, env=RING | {"NCCL_P2P_DISABLE": "1."})]),
+    "no Fabric Manager": (
+        "nvlink-missing", False, [Job(warnings=("Cuda failure 802 'system not yet initialized'",))],
+        [Job(warnings=("Cuda failure 2 'out of memory'",))]),
+    "memory error": (
+        "gpu-ecc", False, [Job(warnings=("Cuda failure 'uncorrectable ECC error encountered'",))],
+        [Job(warnings=("Cuda failure 'an illegal memory access was encountered'",))]),
+    "a suspicion before what is left over": (
+        "topo-affinity-wrong", True,
+        [Job(env=RING | {"NCCL_TOPO_FILE": "/t.xml"}, each=(AFFINITY.format("", "0-31"),),
+             busbw=30), devinfo()], [Job(busbw=30), devinfo()]),
+    "GPUs without NVLink": (
+        "unexplained-loss", False, [Job(each=SHM, busbw=3), devinfo()],
+        [Job(each=SHM, busbw=14), devinfo()]),
+    "few NVLinks": (
+        "unexplained-loss", False, [Job(busbw=22), devinfo(), matrix("PXB")],
+        [Job(gpus=2, busbw=22), devinfo(), matrix("PXB").replace("NV12", "NV1")]),
+    "a GPU's own link": (
+        "unexplained-loss", False, [Job(gpus=1, busbw=12, each=METAL)],
+        [Job(gpus=1, busbw=23, each=METAL), devinfo()]),
     "below the ceiling": (
         "unexplained-loss", False, [Job(busbw=30), devinfo()],
         [Job(busbw=30, size=GIB // 4), devinfo()]),
@@ -237,3 +281,33 @@ def test_a_suspicion_of_acs_never_advises_a_change(tmp_path):
 def test_a_value_from_a_log_stays_one_word_in_a_command(tmp_path):
     run = diagnose(tmp_path, Job(**SOCKETS, env={"NCCL_IB_HCA": "x; reboot"}))
     assert run.finding("socket-fallback")["fix"][-1]["undo"] == "export NCCL_IB_HCA='x; reboot'"
+
+
+def test_a_rail_that_is_left_out_costs_its_share(tmp_path):
+    run = diagnose(tmp_path, Job(**ONE_NIC, env=RING | {"NCCL_IB_HCA": "mlx5_0"}), devinfo())
+    assert run.alarms == ["wrong-nic"]
+    assert run.finding("wrong-nic")["loss_gbytes_s"] == pytest.approx(24)
+
+
+@pytest.mark.parametrize("regained, alarms", [
+    (47, ["gdr-read-slow"]), (30, ["gdr-read-slow", "unexplained-loss"])])
+def test_a_loss_that_a_twin_wins_back_is_counted_once(regained, alarms, tmp_path):
+    twin = Job(env=RING | {"NCCL_NET_GDR_READ": "0."}, busbw=regained)
+    assert diagnose(tmp_path, Job(busbw=24), twin, devinfo()).alarms == alarms
+
+
+def test_a_ring_over_pcie_is_not_taken_for_a_sound_network(tmp_path):
+    run = diagnose(tmp_path, Job(each=SHM, busbw=14), devinfo())
+    assert "cross PCIe" in run.not_checked["unexplained-loss"]
+
+
+@pytest.mark.parametrize("text, verdict", [
+    (Job(warnings=("Duplicate GPU detected : rank 0 and rank 4",)), "the job failed"),
+    (Job().log() + "[rank3]: DistBackendError: NCCL error in: x.cpp:1\n", "the job failed"),
+    (Job().head() + Job().log(), "none, since the job did not reach its end"),
+    (str(Job()).split("# Out of")[0], "none, since the job did not reach its end"),
+    (Job(warnings=("NET/IB : Got async event : client reregistration",)).log(), "no fault found"),
+], ids=range(5))
+def test_a_job_that_did_not_end_well_gets_no_clean_verdict(text, verdict, tmp_path):
+    (tmp_path / "log").write_text(str(text))
+    assert f"Verdict: {verdict}" in vmdiag("diagnose", tmp_path / "log").out

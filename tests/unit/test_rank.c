@@ -112,3 +112,18 @@ RUN_TESTS(T(a_cause_on_the_host_outranks_its_symptoms_in_the_guest_and_tells_the
 	  T(corruption_and_isolation_come_first_and_notes_last),
 	  T(at_equal_loss_the_more_certain_comes_first),
 	  T(every_cause_is_described_and_none_leads_to_itself))
+
+TEST(lost_packets_lead_to_a_silent_peer_but_not_to_a_dead_agent)
+{
+	vd_auto(vd_result) struct vd_result *result = vd_new(struct vd_result);
+	vd_auto(vd_evidence) struct vd_evidence *evidence = vd_new(struct vd_evidence);
+
+	vd_strings_add(&add(result, VD_NODE_UNREACHABLE, "b")->subjects, "b");
+	add(result, VD_PACKET_LOSS, "a");
+	assert_ranked(result, "packet-loss node-unreachable");
+	*vd_push(&vd_ensure(evidence->roster)->agents) =
+		(struct vd_agent_record){ .name = vd_copy("b"), .fault = VD_AGENT_DIED };
+	vd_findings_rank(&result->findings, evidence);
+	assert_string_equal(result->findings.at[0].id, "node-unreachable");
+	assert_int_equal(result->findings.at[0].caused_by.count, 0);
+}
