@@ -81,6 +81,12 @@ enum vd_exit vd_exit_status(const struct vd_result *result)
 	}
 	if (vd_result_count(result, VD_ERROR) || vd_result_count(result, VD_WARNING))
 		return VD_EXIT_FOUND;
+
+	const struct vd_comparison *comparison = result->views.compare->baseline;
+
+	/* A pipeline must not accept a run of which nothing could be held against its baseline. */
+	if (comparison && !comparison->figures.count && vd_comparison_lost_a_figure(comparison))
+		return VD_EXIT_NOT_MEASURED;
 	return VD_EXIT_CLEAN;
 }
 

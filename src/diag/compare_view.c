@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+#define ONLY_BEFORE "only before: "
+
 static const struct vd_field figure_fields[] = {
 	VD_FIELD(struct vd_figure_change, name),
 	VD_FIELD(struct vd_figure_change, unit),
@@ -71,7 +73,7 @@ static void compare_figures(struct vd_comparison *comparison, const struct vd_fi
 	}
 	vd_for_each(before, &old->list) {
 		if (!vd_map_get(&new->positions, before->name, NULL))
-			vd_strings_addf(&comparison->unmatched, "only before: %s", before->name);
+			vd_strings_addf(&comparison->unmatched, ONLY_BEFORE "%s", before->name);
 	}
 }
 
@@ -132,4 +134,13 @@ struct vd_compare_view *vd_compare_view_new(const struct vd_evidence *evidence,
 	}
 	vd_struct_clear(&vd_views_type, &views);
 	return view;
+}
+
+bool vd_comparison_lost_a_figure(const struct vd_comparison *comparison)
+{
+	vd_for_each(line, &comparison->unmatched) {
+		if (vd_starts(*line, ONLY_BEFORE))
+			return true;
+	}
+	return false;
 }

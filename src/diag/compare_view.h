@@ -33,5 +33,7 @@ struct vd_views;
 
 struct vd_compare_view *vd_compare_view_new(const struct vd_evidence *evidence,
 					    const struct vd_views *earlier);
+/* Whether the baseline has a measurement that the later result lacks. */
+bool vd_comparison_lost_a_figure(const struct vd_comparison *comparison);
 
 #endif

@@ -210,34 +210,6 @@ static const char *source_of(const struct vd_nccl_job *job, const char *name)
 	return setting ? vd_or(setting->source, setting->name) : NULL;
 }
 
-static bool check_relaxed_ordering(struct vd_verdict *v, const struct vd_nccl_site *site)
-{
-	static const char name[] = "NCCL_IB_PCI_RELAXED_ORDERING";
-	bool by_setting = vd_nccl_is_set(&site->job->settings, name, "0");
-
-	if (!lacks_relaxed_ordering(site) || vd_nccl_uses_sockets(site->host))
-		return false;
-
-	bool costly = by_setting || (vd_nccl_in_guest(v->evidence, site->job, site->host) &&
-				     !vd_nccl_at_ceiling(site->run));
-	struct vd_finding *f = vd_found_as(
-		v, costly ? VD_WARNING : VD_NOTE, VD_OBSERVED, by_setting ? name : site->host->name,
-		"NCCL registers its buffers without relaxed ordering. That costs much in a VM, and "
-		"little on bare metal.");
-
-	vd_nccl_cite(f, NULL, by_setting ? source_of(site->job, name) : NULL);
-	vd_nccl_cite(f, site->host->name, site->host->nics_line);
-	if (by_setting)
-		vd_nccl_advise_unset(f, "Take the variable out of the job's environment.", name,
-				     "0");
-	else
-		vd_fix(f, VD_AT_JOB,
-		       "Use rdma-core 28 or later in the job's image, and leave "
-		       "NCCL_IB_PCI_RELAXED_ORDERING unset.");
-	return true;
-}
-VD_NCCL_RULE(relaxed_ordering, vd_nccl_each_site, check_relaxed_ordering)
-
 static struct vd_bool ats_is_enabled(const struct vd_evidence *e)
 {
 	struct vd_bool enabled = { 0 };
@@ -261,6 +233,37 @@ static struct vd_bool ats_is_enabled(const struct vd_evidence *e)
 	}
 	return enabled;
 }
+
+static bool check_relaxed_ordering(struct vd_verdict *v, const struct vd_nccl_site *site)
+{
+	static const char name[] = "NCCL_IB_PCI_RELAXED_ORDERING";
+	bool by_setting = vd_nccl_is_set(&site->job->settings, name, "0");
+
+	if (!lacks_relaxed_ordering(site) || vd_nccl_uses_sockets(site->host))
+		return false;
+
+	/* With ATS on and no variable to blame, the finding is that ATS goes unused. */
+	bool costly = by_setting || (vd_nccl_in_guest(v->evidence, site->job, site->host) &&
+				     !(site->host->channels.gdr_receives &&
+				       vd_is_true(ats_is_enabled(v->evidence))) &&
+				     !vd_nccl_at_ceiling(site->run));
+	struct vd_finding *f = vd_found_as(
+		v, costly ? VD_WARNING : VD_NOTE, VD_OBSERVED, by_setting ? name : site->host->name,
+		"NCCL registers its buffers without relaxed ordering. That costs much in a VM, and "
+		"little on bare metal.");
+
+	vd_nccl_cite(f, NULL, by_setting ? source_of(site->job, name) : NULL);
+	vd_nccl_cite(f, site->host->name, site->host->nics_line);
+	if (by_setting)
+		vd_nccl_advise_unset(f, "Take the variable out of the job's environment.", name,
+				     "0");
+	else
+		vd_fix(f, VD_AT_JOB,
+		       "Use rdma-core 28 or later in the job's image, and leave "
+		       "NCCL_IB_PCI_RELAXED_ORDERING unset.");
+	return true;
+}
+VD_NCCL_RULE(relaxed_ordering, vd_nccl_each_site, check_relaxed_ordering)
 
 static void report_ats_unused(struct vd_verdict *v, const struct vd_nccl_site *site, bool ats_seen)
 {

@@ -5,6 +5,8 @@
 
 /* One for the rank itself, and one for NCCL's proxy thread, which polls. */
 #define CPUS_PER_RANK 2
+/* From here on RoCE has its full MTU, and TCP agrees on the smaller end's. */
+#define FULL_FRAME_BYTES 4200
 
 static struct vd_finding *found_rank(struct vd_verdict *v, const struct vd_rank_row *row,
 				     enum vd_severity severity, const char *summary)
@@ -72,7 +74,7 @@ static bool check_path_mtu(const struct vd_evidence *e, struct vd_verdict *v)
 		bool hop = run->path_mtu_bytes.known && run->path_mtu_bytes.value < ends_bytes;
 
 		probed |= run->path_mtu_bytes.known;
-		if (!hop && run->from.mtu_bytes == run->to.mtu_bytes)
+		if (!hop && (run->from.mtu_bytes == run->to.mtu_bytes || ends_bytes >= FULL_FRAME_BYTES))
 			continue;
 
 		struct vd_finding *f =
@@ -95,13 +97,13 @@ static bool check_path_mtu(const struct vd_evidence *e, struct vd_verdict *v)
 	return probed;
 }
 
-static bool has_lost_a_figure(const struct vd_comparison *comparison)
+static enum vd_where where_it_changed(const struct vd_comparison *comparison)
 {
-	vd_for_each(line, &comparison->unmatched) {
-		if (vd_starts(*line, "only before"))
-			return true;
+	vd_for_each(change, &comparison->configuration) {
+		if (!vd_starts(change->name, "NCCL"))
+			return VD_AT_HOST;
 	}
-	return false;
+	return VD_AT_JOB;
 }
 
 static bool check_baseline(const struct vd_evidence *e, struct vd_verdict *v)
@@ -114,7 +116,7 @@ static bool check_baseline(const struct vd_evidence *e, struct vd_verdict *v)
 	if (!comparison->figures.count)
 		return vd_no_evidence(v, "the two results have no measurement in common: the "
 					 "nodes, algorithm and size must be equal, and the results right");
-	if (has_lost_a_figure(comparison))
+	if (vd_comparison_lost_a_figure(comparison))
 		vd_not_checked(v, "some of the baseline's measurements were not made this time");
 	vd_for_each(figure, &comparison->figures) {
 		if (!vd_same(figure->verdict, "slower"))
@@ -128,7 +130,7 @@ static bool check_baseline(const struct vd_evidence *e, struct vd_verdict *v)
 		vd_cite(f, "%s %s, against %s in %s", vd_number_text(figure->after).text,
 			figure->unit, vd_number_text(figure->before).text,
 			vd_or(comparison->file, "the baseline"));
-		vd_fix(f, VD_AT_HOST,
+		vd_fix(f, where_it_changed(comparison),
 		       comparison->configuration.count ?
 			       "Undo the changes in configuration one at a time." :
 			       "No change in configuration shows. Find the layer with vmdiag "

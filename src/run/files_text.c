@@ -1,5 +1,6 @@
 #include "run/files_text.h"
 
+#include "base/prefix.h"
 #include "base/schema_scan.h"
 #include "diag/evidence_limits.h"
 #include "diag/result.h"
@@ -14,6 +15,7 @@
 #define PIECE_BYTES ((size_t)1 << 20)
 #define MAX_PARTS 20000
 #define SHOWN_BYTES 48
+#define LONGEST_PROMPT_BYTES 512
 
 static const struct vd_kind *const families[] = {
 	vd_topo_kinds, vd_pci_kinds, vd_nccl_kinds, vd_net_kinds, vd_gpu_kinds,
@@ -405,6 +407,42 @@ static bool can_only_be_a_log(const struct vd_text *head)
 	       (vd_has(head->bytes, " NCCL INFO ") || !any_kind_recognises(head));
 }
 
+/* Whether the line at `start` is a shell prompt. The caller frees *line, which the prompt uses. */
+static bool is_prompt(const char *start, char **line, struct vd_prompt *prompt)
+{
+	*line = vd_copy_n(start, VD_MIN(strcspn(start, "\n"), LONGEST_PROMPT_BYTES));
+	return vd_prompt_scan(*line, prompt);
+}
+
+/* A dump can be tens of megabytes, too much to offer to every kind for a prompt at either end. */
+static bool read_if_lspci(struct vd_evidence *evidence, const struct vd_text *text,
+			  const struct vd_origin *origin)
+{
+	const char *start = text->bytes, *end = start + text->size_bytes;
+	const char *last = text->size_bytes ? memrchr(start, '\n', text->size_bytes - 1) : NULL;
+	vd_autofree char *first_line = NULL, *last_line = NULL;
+	struct vd_origin from = *origin;
+	struct vd_prompt above, below;
+
+	if (last && is_prompt(last + 1, &last_line, &below) && !*vd_skip_space(below.command))
+		end = last + 1;
+	if (last && is_prompt(start, &first_line, &above) &&
+	    (vd_starts(above.command, "lspci") || vd_starts(above.command, "sudo lspci"))) {
+		start = strchr(start, '\n') + 1;
+		if (*above.host && !vd_same(above.host, "localhost"))
+			from.host = above.host;
+	}
+
+	vd_autofree char *shorter = *end ? vd_copy_n(start, (size_t)(end - start)) : NULL;
+	struct vd_text dump = { text->name, vd_or(shorter, start), (size_t)(end - start),
+				start != text->bytes };
+
+	if (!vd_lspci_is_all(&dump))
+		return false;
+	read_kind(evidence, &vd_pci_kinds[0], &dump, &from, false);
+	return true;
+}
+
 static int read_stream(struct vd_evidence *evidence, struct vd_text_stream *stream,
 		       const struct vd_origin *origin, struct vd_error *err)
 {
@@ -427,10 +465,8 @@ static int read_stream(struct vd_evidence *evidence, struct vd_text_stream *stre
 		read_result(evidence, &text, origin);
 		return 0;
 	}
-	if (vd_lspci_is_all(&text)) {
-		read_kind(evidence, &vd_pci_kinds[0], &text, origin, false);
+	if (read_if_lspci(evidence, &text, origin))
 		return 0;
-	}
 	if (!vd_nccl_is_tests_json(&text) && read_jobs(evidence, &text, NULL, origin, err))
 		return -1;
 	read_parts(evidence, &text, origin);

@@ -55,7 +55,7 @@ def test_another_size_is_not_compared(tmp_path):
     run = vmdiag("compare", "--json", saved(tmp_path / "a.json", 196),
                  saved(tmp_path / "b.json", 20, size=512))
     assert "no measurement in common" in run.not_checked["below-baseline"]
-    assert len(run.result["baseline"]["unmatched"]) == 2
+    assert (run.status, len(run.result["baseline"]["unmatched"])) == (3, 2)
 
 
 def test_tree_is_not_held_against_ring(tmp_path):

@@ -138,6 +138,9 @@ CASES = {
     "no dma-buf": (
         "ats-unused", True, [Job(dmabuf=False), ATS.format("True(1)")],
         [Job(), ATS.format("True(1)")]),
+    "no [RO] beside ATS": (
+        "ats-unused", True, [Job(relaxed=""), ATS.format("True(1)")],
+        [Job(relaxed=""), ATS.format("False(0)")]),
     "link-local GID": (
         "gid-wrong", False, [Job(warnings=completion(12, "fe80::1", "fe80::2"))],
         [Job(warnings=completion(12))]),

@@ -1,4 +1,5 @@
 """vmdiag transports between two network namespaces, and on the GPU doubles."""
+import json
 import subprocess
 
 import pytest
@@ -48,3 +49,14 @@ def test_one_node_compares_rdma_on_both_memories_and_its_gpus(tmp_path):
     rows = {row["transport"]: row for row in run.result["transports"]}
     assert set(rows) - {"nvlink", "gpu-pcie"} == {"rdma-host", "rdma-gpu"} and len(rows) == 3
     assert all(row["unbound_gbps"] > 0 for row in rows.values())
+
+
+def test_ends_that_both_fit_a_full_packet_may_differ(tmp_path):
+    def alarms(mtu):
+        run = {"from": {"name": "eth0", "mtu_bytes": 9000}, "from_node": "a", "to_node": "b",
+               "to": {"name": "eth0", "mtu_bytes": mtu}, "path_mtu_bytes": mtu}
+        (tmp_path / "r.json").write_text(json.dumps(
+            {"format": 1, "vmdiag": "0", "evidence": {"tcp_runs": [run]}}))
+        return vmdiag("diagnose", "--json", tmp_path / "r.json").alarms
+
+    assert (alarms(4200), alarms(1500)) == ([], ["mtu-mismatch"])
