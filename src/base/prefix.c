@@ -95,6 +95,11 @@ const char *vd_skip_rank_label(const char *line)
 	}
 	if (*line != '[')
 		return line;
+	/* kubectl logs --prefix. */
+	if (vd_starts(line, "[pod/")) {
+		at = line + 1 + strspn(line + 1, NAME_CHARACTERS "/");
+		return *at == ']' ? after_blank(at + 1) : line;
+	}
 	at = line + 1 + strspn(line + 1, NAME_CHARACTERS ",@");
 	if (*at != ']' || !isdigit((unsigned char)at[-1]))
 		return line;

@@ -236,7 +236,7 @@ static struct vd_real from_log(const struct vd_nccl_host *host, size_t used)
 		}
 	}
 	if (!graph || !(graph->net_gbytes_s > 0))
-		return gbps.value > 0 ? gbps : (struct vd_real){ 0 };
+		return gbps.known && gbps.value > 0 ? gbps : (struct vd_real){ 0 };
 
 	/* The graph also knows each card's PCI link, which a card of two ports often fills. */
 	double graph_gbps = vd_gbytes_s_to_gbps(VD_MIN(
@@ -251,14 +251,17 @@ struct vd_real vd_nccl_ceiling_gbytes_s(const struct vd_evidence *evidence,
 					const struct vd_nccl_host *host, struct vd_strings *nics,
 					char **basis)
 {
+	/* The channels of a few ranks are not all that the host has. */
+	bool partial = host->logged_gpus.count && host->logged_gpus.count < host->ranks;
+
 	vd_for_each(nic, &host->nics) {
-		if (carries_channels(host, nic))
+		if (!partial && carries_channels(host, nic))
 			*vd_push(nics) =
 				vd_port_name(vd_or(nic->name, ""), (int)VD_MAX(nic->port, 1U));
 	}
 
 	struct vd_real gbps = from_ports(evidence, job, host, nics);
-	size_t used = nics->count ? nics->count : host->unnamed_nets.count;
+	size_t used = nics->count || partial ? nics->count : host->unnamed_nets.count;
 	const char *by = "";
 
 	if (!gbps.known && evidence->link_rate_gbps.known && used) {

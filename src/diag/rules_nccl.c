@@ -4,8 +4,8 @@
 
 const struct vd_rule vd_nccl_rules[] = {
 	{ .more = vd_nccl_graph_rules },
-	{ .more = vd_nccl_gdr_rules },
 	{ .more = vd_nccl_net_rules },
+	{ .more = vd_nccl_gdr_rules },
 	{ .more = vd_nccl_setting_rules },
 	{ .more = vd_nccl_gpu_rules },
 	{ .more = vd_nccl_failure_rules },

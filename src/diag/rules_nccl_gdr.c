@@ -49,6 +49,9 @@ static void judge_staged_channels(struct vd_verdict *v, const struct vd_nccl_sit
 		if (!near.known && nic->gdr.known)
 			return;
 	}
+	/* Some plugins carry TCP, or drive NICs that never have it. */
+	if (!near.known && !host->nics.count && !vd_starts(host->network, "IB"))
+		return;
 	if (near.known)
 		f = found_no_gdr(v, severity, VD_OBSERVED, host->name,
 				 "GPUs share a switch with a NIC, yet no connection uses GPUDirect "
@@ -61,10 +64,20 @@ static void judge_staged_channels(struct vd_verdict *v, const struct vd_nccl_sit
 	vd_nccl_cite(f, host->name, host->channels.staged_receive_line);
 }
 
+static bool is_no_rail(const struct vd_verdict *v, const struct vd_nccl_nic *nic)
+{
+	vd_for_each(finding, v->earlier) {
+		if (finding->cause == VD_WRONG_NIC && vd_strings_has(&finding->subjects, nic->name))
+			return true;
+	}
+	return false;
+}
+
 static void judge_staged_nics(struct vd_verdict *v, const struct vd_nccl_host *host)
 {
 	vd_for_each(nic, &host->nics) {
 		if (!nic->channels.staged_receives || nic->channels.gdr_receives ||
+		    is_no_rail(v, nic) ||
 		    !vd_nccl_nic_is_near_a_gpu(v->evidence, host, nic->name))
 			continue;
 

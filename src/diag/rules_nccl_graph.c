@@ -132,6 +132,7 @@ static bool check_far_nic(struct vd_verdict *v, const struct vd_nccl_site *site)
 	/* On Grace the NICs hang from the CPU, and GPUDirect RDMA is on all the same. */
 	if (!certainty || !host->channels.staged_receives || host->channels.gdr_receives ||
 	    vd_nccl_already(v, v->cause) || vd_nccl_already(v, VD_GUEST_TOPOLOGY_FLAT) ||
+	    vd_nccl_already(v, VD_TOPO_FILE_UNREAD) ||
 	    (vd_nccl_in_guest(v->evidence, site->job, host) && !a_hypervisor_is_flat(v->evidence)))
 		return false;
 
@@ -148,6 +149,15 @@ static bool check_far_nic(struct vd_verdict *v, const struct vd_nccl_site *site)
 	return true;
 }
 VD_NCCL_RULE(far_nic, vd_nccl_each_site, check_far_nic)
+
+static bool was_judged(const struct vd_verdict *v)
+{
+	vd_for_each(finding, v->earlier) {
+		if (finding->cause == v->cause)
+			return true;
+	}
+	return false;
+}
 
 static bool check_link_speed(struct vd_verdict *v, const struct vd_nccl_site *site)
 {
@@ -167,8 +177,12 @@ static bool check_link_speed(struct vd_verdict *v, const struct vd_nccl_site *si
 	double planned_gbytes_s = host->rings ? host->rings->count * host->rings->each_gbytes_s : 0;
 	bool falls = host->rings && planned_gbytes_s < RINGS_FALL_SHARE * offered_gbytes_s &&
 		     !vd_nccl_at_ceiling(site->run);
+	/* With no plan to go by, a measured loss is reason to suspect it. */
+	bool may_fall = !host->rings && site->run->network_gbytes_s.known &&
+			site->run->ceiling_gbytes_s.known && !vd_nccl_at_ceiling(site->run) &&
+			!site->run->limit_in_node && !was_judged(v);
 	struct vd_finding *f = vd_found_as(
-		v, falls ? VD_ERROR : VD_NOTE, VD_OBSERVED, host->name, "NCCL %s. %s",
+		v, falls || may_fall ? VD_ERROR : VD_NOTE, may_fall ? VD_SUSPECTED : VD_OBSERVED, host->name, "NCCL %s. %s",
 		unread && line == unread->line ?
 			"cannot read a PCIe link's speed, and takes it for Gen3" :
 			"takes a PCIe link for 2.5 GT/s x1, as QEMU's switch reports",

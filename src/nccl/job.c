@@ -88,6 +88,7 @@ static const struct vd_field host_fields[] = {
 	VD_FIELD(struct vd_nccl_host, name),
 	VD_FIELD(struct vd_nccl_host, pids),
 	VD_FIELD(struct vd_nccl_host, ranks),
+	VD_FIELD(struct vd_nccl_host, logged_gpus),
 	VD_FIELD(struct vd_nccl_host, gpu_model),
 	VD_FIELD(struct vd_nccl_host, network),
 	VD_FIELD(struct vd_nccl_host, network_line),

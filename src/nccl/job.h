@@ -77,6 +77,7 @@ struct vd_nccl_host {
 	char *name;
 	struct vd_ints pids;
 	unsigned ranks; /* that the output shows on this host */
+	struct vd_ints logged_gpus; /* the bus ids of those whose log is there */
 	char *gpu_model;
 	char *network; /* IB, Socket, or a plugin's name */
 	char *network_line;

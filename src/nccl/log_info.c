@@ -86,7 +86,7 @@ static void read_communicator(struct vd_nccl_reader *reader, const struct vd_log
 		return;
 	if (vd_log_number(message, " nranks ", &number))
 		raise_to(&job->ranks, number);
-	vd_log_add_once(&record->notes->gpus, strtol(busid, NULL, 16));
+	vd_log_add_once(&record->host->logged_gpus, strtol(busid, NULL, 16));
 	if (vd_has(busid, " - Init "))
 		vd_log_cite_once(reader, &record->host->started_line, message);
 	if (!job->comm_id)

@@ -84,10 +84,8 @@ static void clear_state(struct vd_log_state *state)
 	vd_map_clear(&state->host_positions);
 	vd_map_clear(&state->process_positions);
 	vd_map_clear(&state->event_positions);
-	vd_for_each(host, &state->hosts) {
-		free(host->gpus.at);
+	vd_for_each(host, &state->hosts)
 		vd_nccl_graph_free(host->draft.graph);
-	}
 	vd_for_each(process, &state->processes) {
 		vd_strings_clear(&process->ports);
 		vd_strings_clear(&process->nets);
@@ -144,7 +142,7 @@ static void settle_hosts(struct vd_nccl_job *job, const struct vd_log_state *sta
 		const struct vd_log_host *notes = &state->hosts.at[i];
 
 		vd_log_end_graph(host, &state->hosts.at[i].draft, false);
-		host->ranks = VD_MAX(notes->table_ranks, (unsigned)notes->gpus.count);
+		host->ranks = VD_MAX(notes->table_ranks, (unsigned)host->logged_gpus.count);
 		if (is_seldom_seen(notes) &&
 		    (table_names_every_rank(state) ||
 		     vd_map_get(&real_pids, pid_text(host->pids.at[0]).text, NULL)))

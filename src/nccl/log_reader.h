@@ -31,7 +31,6 @@ struct vd_log_graph {
 struct vd_log_host {
 	unsigned records;
 	unsigned table_ranks;
-	struct vd_ints gpus; /* bus ids of its ranks */
 	size_t lister; /* one more than the position of a process that listed its NICs */
 	struct vd_log_graph draft;
 };

@@ -283,8 +283,37 @@ static struct vd_machine *only_named(const struct vd_evidence *evidence, enum vd
 	return found;
 }
 
+static bool ran(const struct vd_nccl_job *job)
+{
+	return job->hosts.count || job->events.count || job->test;
+}
+
+/* `ulimit -l` in a file of its own is meant as the limit of the jobs beside it. */
+static void share_memlock(struct vd_nccl_jobs *jobs)
+{
+	struct vd_nccl_job *shell = NULL;
+	bool taken = false;
+
+	vd_for_each(job, jobs) {
+		if (!ran(job) && job->memlock_bytes.known &&
+		    (!shell || job->memlock_bytes.value < shell->memlock_bytes.value))
+			shell = job;
+	}
+	if (!shell)
+		return;
+	vd_for_each(job, jobs) {
+		if (ran(job) && !job->memlock_bytes.known) {
+			job->memlock_bytes = shell->memlock_bytes;
+			vd_set(&job->memlock_line, shell->memlock_line);
+			taken = true;
+		}
+	}
+	shell->memlock_bytes.known = !taken;
+}
+
 void vd_files_settle(struct vd_evidence *evidence)
 {
+	share_memlock(&evidence->nccl_jobs);
 	for (enum vd_side side = VD_SIDE_UNKNOWN; side <= VD_SIDE_VM; side++) {
 		struct vd_machine *loose = vd_machine_find(evidence, stand_in(side));
 		struct vd_machine *named = only_named(evidence, side);

@@ -33,6 +33,7 @@ SAVED = {
     "indented": prefixed("    "),
     "spaces for tabs": lambda text: text.expandtabs(),
     "no-break spaces": lambda text: text.expandtabs().replace(" ", "\u00a0"),
+    "kubectl's prefix": prefixed("[pod/worker-0/nccl] "),
     "kubectl's stamps": prefixed("2025-03-01T10:00:00.123456789Z "),
     "ts's stamps": prefixed("Mar  1 10:00:00 "),
     "stamps in brackets": prefixed("[2025-03-01 10:00:00,123] "),

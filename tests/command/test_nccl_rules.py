@@ -28,6 +28,7 @@ DUMP = ('<system version="1"><cpu numaid="0"><pci busid="0000:10:00.0" class="0x
         '<pci busid="0000:13:00.0" class="0x020700"><nic><net name="mlx5_0" dev="0" port="1" '
         'speed="200000" guid="0xa1" gdr="{}"/></nic></pci></pci></cpu></system>\n')
 SHM = ("Channel 00 : 0[0] -> 1[1] via SHM/direct/direct",)
+UNREAD_SPEED = ("KV Convert to int : could not find value of '32.0 GT/s' in dictionary",)
 SXM = "NVIDIA A100-SXM4-80GB"
 METAL = tuple(line.replace("104c8232", "1000c010") for line in graph(24.0))
 ONE_NIC = {"nics": ("mlx5_0:1/RoCE",), "used": (0,), "busbw": 23.5}
@@ -97,6 +98,15 @@ CASES = {
     "registration fails": (
         "memlock-low", False, [Job(warnings=(NO_MEMORY,))],
         [ulimit("unlimited") + str(Job(warnings=(NO_MEMORY,)))]),
+    "a limit in a file of its own": (
+        "memlock-low", False, [ulimit(64), Job(warnings=(NO_MEMORY,))],
+        [ulimit("unlimited"), Job(warnings=(NO_MEMORY,))]),
+    "a plugin without GPUDirect": (
+        "gdr-unavailable", False, [Job(**STAGED, dmabuf=False)],
+        [Job(**STAGED, dmabuf=False, nics=(), network="FastSocket")]),
+    "an unread speed": (
+        "topo-link-speed-wrong", False, [Job(each=UNREAD_SPEED, busbw=22), devinfo()],
+        [Job(each=UNREAD_SPEED), devinfo()]),
     "low limit": ("memlock-low", False, [ulimit(65536)], [ulimit(2 << 20)]),
     "node's limit": (
         "memlock-low", False, [capture(LIMITED)], [capture(LIMITED | {"cap_ipc_lock": True})]),
@@ -214,7 +224,7 @@ CASES = {
         "unexplained-loss", False, [Job(each=SHM, busbw=3), devinfo()],
         [Job(each=SHM, busbw=14), devinfo()]),
     "few NVLinks": (
-        "unexplained-loss", False, [Job(busbw=22), devinfo(), matrix("PXB")],
+        "unexplained-loss", False, [Job(gpus=2, busbw=22), devinfo(), matrix("PXB")],
         [Job(gpus=2, busbw=22), devinfo(), matrix("PXB").replace("NV12", "NV1")]),
     "a GPU's own link": (
         "unexplained-loss", False, [Job(gpus=1, busbw=12, each=METAL)],
@@ -314,3 +324,11 @@ def test_a_ring_over_pcie_is_not_taken_for_a_sound_network(tmp_path):
 def test_a_job_that_did_not_end_well_gets_no_clean_verdict(text, verdict, tmp_path):
     (tmp_path / "log").write_text(str(text))
     assert f"Verdict: {verdict}" in vmdiag("diagnose", tmp_path / "log").out
+
+
+def test_one_ranks_log_does_not_stand_for_all_of_its_hosts_nics(tmp_path):
+    job = Job(used=(0,), busbw=24)
+    log = "".join(line for line in job.log().splitlines(True) if line.startswith("n1:700:"))
+    run = diagnose(tmp_path, job.head() + log + job.table(), devinfo())
+    assert run.result["nccl_runs"][0]["ceiling_gbytes_s"] == pytest.approx(48)
+    assert run.alarms == ["unexplained-loss"]
