@@ -259,8 +259,8 @@ static const struct vd_nccl_run *slowest_job(const struct vd_nccl_view *view, co
 		if (run->limit_in_node)
 			*left_out = run->limit_in_node;
 		else if (!slowest ||
-		    run->network_gbytes_s.value / run->ceiling_gbytes_s.value <
-			    slowest->network_gbytes_s.value / slowest->ceiling_gbytes_s.value)
+			 run->network_gbytes_s.value / run->ceiling_gbytes_s.value <
+				 slowest->network_gbytes_s.value / slowest->ceiling_gbytes_s.value)
 			slowest = run;
 	}
 	return slowest;
@@ -305,7 +305,8 @@ static void add_steps(struct vd_budget_view *view, const struct vd_evidence *evi
 	}
 	add_lowest_ceiling(budget, evidence, &members);
 	if (job && !sweep && !budget->steps.count)
-		add_ceiling(budget, job->ceiling_gbytes_s.value, job->hardware_gbytes_s.value, NULL);
+		add_ceiling(budget, job->ceiling_gbytes_s.value, job->hardware_gbytes_s.value,
+			    NULL);
 	for (enum vd_step rung = VD_STEP_ONE_NIC_HOST; rung < VD_STEP_NCCL; rung++)
 		add_rdma_step(budget, evidence, rung, &members);
 	if (sweep)

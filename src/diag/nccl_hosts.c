@@ -299,8 +299,8 @@ double vd_nccl_hardware_gbytes_s(const struct vd_evidence *evidence,
 
 	/* A rail that NCCL was given and had no use for is no loss, nor is one beyond the GPUs. */
 	if (!rails.nic_count || wanted < rails.nic_count)
-		rails.best_gbps.value *=
-			(double)VD_MIN(used->count, rails.nic_count) / (double)VD_MAX(rails.nic_count, 1);
+		rails.best_gbps.value *= (double)VD_MIN(used->count, rails.nic_count) /
+					 (double)VD_MAX(rails.nic_count, 1);
 	return vd_gbps_to_gbytes_s(rails.best_gbps.value) * RING_SHARE_OF_LINE /
 	       vd_port_payload_share(machine->ports, port, VD_FULL_MTU_BYTES);
 }
@@ -346,8 +346,7 @@ static const struct vd_topo_tree *tree_with_nets(const struct vd_evidence *evide
 	for (size_t i = 0; machine && machine->topo && i < machine->topo->trees.count; i++) {
 		const struct vd_topo_tree *tree = &machine->topo->trees.at[i];
 
-		if (!vd_topo_tree_check(tree, NULL) && !tree->bridges_missing &&
-		    host->nics.count &&
+		if (!vd_topo_tree_check(tree, NULL) && !tree->bridges_missing && host->nics.count &&
 		    vd_topo_find(tree, VD_TOPO_NET, vd_or(host->nics.at->name, "")) != VD_TOPO_NONE)
 			return tree;
 	}

@@ -42,12 +42,14 @@ static double own_loss(const struct vd_finding *finding)
 static void put_leftover_last(struct entry *entries, size_t count)
 {
 	for (struct entry *leftover = entries; leftover < entries + count; leftover++) {
-		for (size_t i = 0; leftover->finding.cause == VD_UNEXPLAINED_LOSS && i < count; i++) {
+		for (size_t i = 0; leftover->finding.cause == VD_UNEXPLAINED_LOSS && i < count;
+		     i++) {
 			const struct vd_finding *other = &entries[i].finding;
 
 			if (other->severity != VD_NOTE && !other->loss_share.known &&
 			    other->cause != VD_MTU_SMALL && other->cause != VD_TWO_NODE_MISREAD)
-				leftover->loss = VD_MIN(leftover->loss, JUST_UNDER * entries[i].loss);
+				leftover->loss =
+					VD_MIN(leftover->loss, JUST_UNDER * entries[i].loss);
 		}
 	}
 }

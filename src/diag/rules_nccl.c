@@ -3,14 +3,10 @@
 #define MOST_CITED 4
 
 const struct vd_rule vd_nccl_rules[] = {
-	{ .more = vd_nccl_graph_rules },
-	{ .more = vd_nccl_net_rules },
-	{ .more = vd_nccl_gdr_rules },
-	{ .more = vd_nccl_setting_rules },
-	{ .more = vd_nccl_gpu_rules },
-	{ .more = vd_nccl_failure_rules },
-	{ .more = vd_nccl_run_rules },
-	{ 0 },
+	{ .more = vd_nccl_graph_rules }, { .more = vd_nccl_net_rules },
+	{ .more = vd_nccl_gdr_rules },	 { .more = vd_nccl_setting_rules },
+	{ .more = vd_nccl_gpu_rules },	 { .more = vd_nccl_failure_rules },
+	{ .more = vd_nccl_run_rules },	 { 0 },
 };
 
 bool vd_nccl_each_run(struct vd_verdict *v,

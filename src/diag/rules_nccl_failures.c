@@ -265,8 +265,8 @@ static bool acs_was_read(const struct vd_evidence *e)
 static bool path_has_a_known_fault(const struct vd_verdict *v)
 {
 	static const enum vd_cause_id causes[] = {
-		VD_ACS_REDIRECT_ON,    VD_ACS_TRANSLATION_BLOCKED, VD_ACS_REDIRECT_MIXED,
-		VD_IOMMU_TRANSLATING,  VD_P2P_BAR_UNMAPPED,
+		VD_ACS_REDIRECT_ON,   VD_ACS_TRANSLATION_BLOCKED, VD_ACS_REDIRECT_MIXED,
+		VD_IOMMU_TRANSLATING, VD_P2P_BAR_UNMAPPED,
 	};
 
 	for (size_t i = 0; i < VD_COUNT(causes); i++) {

@@ -77,14 +77,13 @@ static void judge_staged_nics(struct vd_verdict *v, const struct vd_nccl_host *h
 {
 	vd_for_each(nic, &host->nics) {
 		if (!nic->channels.staged_receives || nic->channels.gdr_receives ||
-		    is_no_rail(v, nic) ||
-		    !vd_nccl_nic_is_near_a_gpu(v->evidence, host, nic->name))
+		    is_no_rail(v, nic) || !vd_nccl_nic_is_near_a_gpu(v->evidence, host, nic->name))
 			continue;
 
-		struct vd_finding *f = vd_found(
-			v, VD_OBSERVED, nic->name,
-			"A NIC shares a switch with a GPU, yet its connections alone lack GPUDirect "
-			"RDMA. Every ring waits for them.");
+		struct vd_finding *f = vd_found(v, VD_OBSERVED, nic->name,
+						"A NIC shares a switch with a GPU, yet its "
+						"connections alone lack GPUDirect "
+						"RDMA. Every ring waits for them.");
 
 		vd_nccl_cite(f, host->name, nic->channels.staged_receive_line);
 		vd_fix(f, VD_AT_JOB,
@@ -256,10 +255,11 @@ static bool check_relaxed_ordering(struct vd_verdict *v, const struct vd_nccl_si
 		return false;
 
 	/* With ATS on and no variable to blame, the finding is that ATS goes unused. */
-	bool costly = by_setting || (vd_nccl_in_guest(v->evidence, site->job, site->host) &&
-				     !(site->host->channels.gdr_receives &&
-				       vd_is_true(ats_is_enabled(v->evidence))) &&
-				     !vd_nccl_at_ceiling(site->run));
+	bool costly =
+		by_setting ||
+		(vd_nccl_in_guest(v->evidence, site->job, site->host) &&
+		 !(site->host->channels.gdr_receives && vd_is_true(ats_is_enabled(v->evidence))) &&
+		 !vd_nccl_at_ceiling(site->run));
 	struct vd_finding *f = vd_found_as(
 		v, costly ? VD_WARNING : VD_NOTE, VD_OBSERVED, by_setting ? name : site->host->name,
 		"NCCL registers its buffers without relaxed ordering. That costs much in a VM, and "

@@ -45,7 +45,8 @@ static const struct cuda_error {
 	  "Drain the node and reset the GPU, which this names. Replace it if the fault returns.",
 	  "vmdiag health" },
 	{ "uncorrectable NVLink error", VD_GPU_XID, VD_SUSPECTED,
-	  "CUDA stopped the job for an uncorrectable NVLink error, which the driver logs as an Xid.",
+	  "CUDA stopped the job for an uncorrectable NVLink error, which the driver logs as an "
+	  "Xid.",
 	  "Drain the node and reset the GPU, which this names. Replace it if the fault returns.",
 	  "sudo vmdiag health" },
 	{ "system not yet initialized", VD_NVLINK_MISSING, VD_SUSPECTED,

@@ -64,7 +64,8 @@ static enum vd_certainty sees_no_near_pair(const struct vd_verdict *v,
 	if (graph && graph->nets && graph->gpus_by_nic.known)
 		return graph->gpus_by_nic.value ? 0 : VD_OBSERVED;
 	if (host->channels.gdr_receives || !host->channels.staged_receives ||
-	    !vd_nccl_drivers_offer_gdr(host) || vd_nccl_gdr_level_too_strict(site->job, host) || vd_nccl_gdr_turned_off(&site->job->settings) ||
+	    !vd_nccl_drivers_offer_gdr(host) || vd_nccl_gdr_level_too_strict(site->job, host) ||
+	    vd_nccl_gdr_turned_off(&site->job->settings) ||
 	    vd_nccl_has_near_pair(v->evidence, host).known)
 		return 0;
 	return VD_SUSPECTED;
@@ -182,7 +183,8 @@ static bool check_link_speed(struct vd_verdict *v, const struct vd_nccl_site *si
 			site->run->ceiling_gbytes_s.known && !vd_nccl_at_ceiling(site->run) &&
 			!site->run->limit_in_node && !was_judged(v);
 	struct vd_finding *f = vd_found_as(
-		v, falls || may_fall ? VD_ERROR : VD_NOTE, may_fall ? VD_SUSPECTED : VD_OBSERVED, host->name, "NCCL %s. %s",
+		v, falls || may_fall ? VD_ERROR : VD_NOTE, may_fall ? VD_SUSPECTED : VD_OBSERVED,
+		host->name, "NCCL %s. %s",
 		unread && line == unread->line ?
 			"cannot read a PCIe link's speed, and takes it for Gen3" :
 			"takes a PCIe link for 2.5 GT/s x1, as QEMU's switch reports",

@@ -312,7 +312,8 @@ static void judge_missing(struct vd_verdict *v, const struct vd_nccl_site *site)
 
 		vd_nccl_cite(f, host->name, host->nics_line);
 		vd_fix(f, VD_AT_JOB,
-		       "Run this inside the job. If the port is active there, add it to NCCL_IB_HCA.",
+		       "Run this inside the job. If the port is active there, add it to "
+		       "NCCL_IB_HCA.",
 		       .command = "ibv_devinfo");
 		if (hca)
 			vd_cite(f, "NCCL_IB_HCA=%s", hca);

@@ -38,8 +38,10 @@ static const struct harm {
 	{ "NCCL_NET_GDR_READ", " 0 ", BETWEEN_NODES, 0.2,
 	  "copies what it sends through host memory" },
 	{ "NCCL_NET_GDR_LEVEL", " PIX 1 ", STAGED_PAIRS, 0.5,
-	  "finds every NIC too far for GPUDirect RDMA, and copies all traffic through host memory" },
-	{ "NCCL_PROTO", " LL ^Simple,LL128 ^LL128,Simple ", ANYWHERE, 0.5, "fills half of every message with flags" },
+	  "finds every NIC too far for GPUDirect RDMA, and copies all traffic through host "
+	  "memory" },
+	{ "NCCL_PROTO", " LL ^Simple,LL128 ^LL128,Simple ", ANYWHERE, 0.5,
+	  "fills half of every message with flags" },
 	{ "NCCL_MAX_NCHANNELS", NULL, ANYWHERE, 0.5, "has too few channels to fill the links" },
 	{ "NCCL_MAX_NRINGS", NULL, ANYWHERE, 0.5, "has too few channels to fill the links" },
 	{ "NCCL_MAX_CTAS", NULL, ANYWHERE, 0.5, "has too few channels to fill the links" },

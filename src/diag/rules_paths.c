@@ -74,7 +74,8 @@ static bool check_path_mtu(const struct vd_evidence *e, struct vd_verdict *v)
 		bool hop = run->path_mtu_bytes.known && run->path_mtu_bytes.value < ends_bytes;
 
 		probed |= run->path_mtu_bytes.known;
-		if (!hop && (run->from.mtu_bytes == run->to.mtu_bytes || ends_bytes >= FULL_FRAME_BYTES))
+		if (!hop &&
+		    (run->from.mtu_bytes == run->to.mtu_bytes || ends_bytes >= FULL_FRAME_BYTES))
 			continue;
 
 		struct vd_finding *f =
@@ -114,8 +115,9 @@ static bool check_baseline(const struct vd_evidence *e, struct vd_verdict *v)
 	if (!comparison)
 		return false;
 	if (!comparison->figures.count)
-		return vd_no_evidence(v, "the two results have no measurement in common: the "
-					 "nodes, algorithm and size must be equal, and the results right");
+		return vd_no_evidence(
+			v, "the two results have no measurement in common: the "
+			   "nodes, algorithm and size must be equal, and the results right");
 	if (vd_comparison_lost_a_figure(comparison))
 		vd_not_checked(v, "some of the baseline's measurements were not made this time");
 	vd_for_each(figure, &comparison->figures) {

@@ -75,12 +75,9 @@ static const struct vd_field graph_fields[] = {
 const struct vd_type vd_nccl_graph_type = VD_TYPE(struct vd_nccl_graph, graph_fields);
 
 static const struct vd_field rings_fields[] = {
-	VD_FIELD(struct vd_nccl_rings, count),
-	VD_FIELD(struct vd_nccl_rings, each_gbytes_s),
-	VD_FIELD(struct vd_nccl_rings, gpu_path),
-	VD_FIELD(struct vd_nccl_rings, nic_path),
-	VD_FIELD(struct vd_nccl_rings, line),
-	{ 0 },
+	VD_FIELD(struct vd_nccl_rings, count),	  VD_FIELD(struct vd_nccl_rings, each_gbytes_s),
+	VD_FIELD(struct vd_nccl_rings, gpu_path), VD_FIELD(struct vd_nccl_rings, nic_path),
+	VD_FIELD(struct vd_nccl_rings, line),	  { 0 },
 };
 const struct vd_type vd_nccl_rings_type = VD_TYPE(struct vd_nccl_rings, rings_fields);
 
@@ -212,6 +209,44 @@ static bool same_job(const struct vd_nccl_job *a, const struct vd_nccl_job *b)
 	return shares_a_process(a, b) || shares_a_process(b, a);
 }
 
+static void unite(struct vd_ints *into, const struct vd_ints *from)
+{
+	vd_for_each(value, from) {
+		bool known = false;
+
+		vd_for_each(own, into)
+			known |= *own == *value;
+		if (!known)
+			*vd_push(into) = *value;
+	}
+}
+
+static void add_channels(struct vd_nccl_channels *into, const struct vd_nccl_channels *from)
+{
+	into->gdr_sends += from->gdr_sends;
+	into->gdr_receives += from->gdr_receives;
+	into->staged_sends += from->staged_sends;
+	into->staged_receives += from->staged_receives;
+}
+
+/* A merge keeps the first of two values, but each file shows only some of a host's processes. */
+static void add_up_hosts(struct vd_nccl_job *into, const struct vd_nccl_job *from)
+{
+	vd_for_each(host, &from->hosts) {
+		struct vd_nccl_host *own =
+			vd_list_find(&vd_nccl_host_type, &into->hosts, host->name);
+
+		if (!own)
+			continue;
+		unite(&own->pids, &host->pids);
+		unite(&own->logged_gpus, &host->logged_gpus);
+		unite(&own->unnamed_nets, &host->unnamed_nets);
+		own->ranks =
+			VD_MAX(VD_MAX(own->ranks, host->ranks), (unsigned)own->logged_gpus.count);
+		add_channels(&own->channels, &host->channels);
+	}
+}
+
 void vd_nccl_jobs_add(struct vd_nccl_jobs *jobs, struct vd_nccl_job *job)
 {
 	struct vd_nccl_job whole = *job;
@@ -225,6 +260,7 @@ void vd_nccl_jobs_add(struct vd_nccl_jobs *jobs, struct vd_nccl_job *job)
 		/* The table's file names the job. */
 		if (whole.test)
 			vd_set(&other->file, whole.file);
+		add_up_hosts(other, &whole);
 		vd_struct_merge(&vd_nccl_job_type, other, &whole);
 		vd_struct_clear(&vd_nccl_job_type, &whole);
 		whole = *other;

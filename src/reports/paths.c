@@ -79,8 +79,9 @@ void vd_report_storage(struct vd_term *term, const struct vd_result *result)
 			      "Data bypasses the page cache; a server's cache and cached metadata "
 			      "still count.");
 	if (!result->evidence->baseline)
-		vd_term_text(term, 2, VD_DIM,
-			     "No ceiling is known for storage, so only --baseline judges these rates.");
+		vd_term_text(
+			term, 2, VD_DIM,
+			"No ceiling is known for storage, so only --baseline judges these rates.");
 }
 
 void vd_report_binding(struct vd_term *term, const struct vd_result *result)

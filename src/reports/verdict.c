@@ -44,20 +44,23 @@ static bool report_unfinished_job(struct vd_term *term, const struct vd_result *
 	vd_for_each(run, &result->views.nccl->nccl_runs) {
 		if (!run->failure)
 			continue;
-		vd_term_heading(term, "Verdict: the job failed, for a reason that vmdiag does not know");
+		vd_term_heading(term,
+				"Verdict: the job failed, for a reason that vmdiag does not know");
 		vd_term_item(term, 0, "Seen:", "%s", run->failure);
 		vd_term_item(term, 0, "Next:",
 			     "Start from that line, and from the earliest NCCL WARN of any rank.");
 		return true;
 	}
 	vd_for_each(job, &result->evidence->nccl_jobs) {
-		if (!job->test || job->test->finished || (!job->hosts.count && !job->test->rows.count))
+		if (!job->test || job->test->finished ||
+		    (!job->hosts.count && !job->test->rows.count))
 			continue;
 		vd_term_heading(term, "Verdict: none, since the job did not reach its end");
-		vd_term_text(term, 0, VD_PLAIN,
-			     "%s shows no fault as far as it goes. If the file is cut short, send all "
-			     "of it. If the job hung, vmdiag check finds the layer.",
-			     vd_or(job->file, "The output"));
+		vd_term_text(
+			term, 0, VD_PLAIN,
+			"%s shows no fault as far as it goes. If the file is cut short, send all "
+			"of it. If the job hung, vmdiag check finds the layer.",
+			vd_or(job->file, "The output"));
 		return true;
 	}
 	return false;

@@ -265,8 +265,8 @@ static void read_parts(struct vd_evidence *evidence, const struct vd_text *text,
 		struct vd_origin from = *origin;
 
 		from.host = part->host;
-		if (read_part(evidence, &own, &from, parts.count > 1) || !asks_for_evidence(part->command) ||
-		    vd_has(part->bytes, "NCCL_"))
+		if (read_part(evidence, &own, &from, parts.count > 1) ||
+		    !asks_for_evidence(part->command) || vd_has(part->bytes, "NCCL_"))
 			continue;
 
 		struct vd_text output = vd_text_of(text->name, strchrnul(part->bytes, '\n'));
@@ -390,11 +390,11 @@ static int read_long_log(struct vd_evidence *evidence, const struct vd_text *hea
 		return vd_fail(err, VD_ERR_INPUT, "a long text with no line from NCCL");
 	if (has_gap) {
 		struct vd_input *input = &evidence->inputs.at[position];
-		vd_autofree char *note = vd_format(
-			"%s%sit is long, so output %swas looked for only in its first 8 MiB and its "
-			"last 1 MiB",
-			vd_or(input->note, ""), input->note ? "; " : "",
-			has_job ? "other than NCCL's " : "");
+		vd_autofree char *note = vd_format("%s%sit is long, so output %swas looked for "
+						   "only in its first 8 MiB and its "
+						   "last 1 MiB",
+						   vd_or(input->note, ""), input->note ? "; " : "",
+						   has_job ? "other than NCCL's " : "");
 
 		vd_set(&input->note, note);
 	}

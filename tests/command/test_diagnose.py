@@ -129,6 +129,17 @@ def test_other_tools_are_read_at_both_ends_of_a_long_log(lines, noted, clean, tm
     assert ("first 8 MiB" in run.result["inputs"][0].get("note", "")) == noted
 
 
+@pytest.mark.parametrize("comm_id", ["commId", "cookie"])
+def test_a_log_for_each_process_joins_the_table_that_comes_last(comm_id, clean, tmp_path):
+    job = Job(gdr="", busbw=22)
+    lines = job.log().replace("commId", comm_id).splitlines(True)
+    logs = ["".join(line for line in lines if f":{700 + rank}:" in line) for rank in range(12)]
+    run = diagnose(tmp_path, *logs, job.head() + job.table(), *FILES[1:])
+    assert len(run.result["nccl_runs"]) == 1
+    assert [host["ranks"] for host in run.result["evidence"]["nccl_jobs"][0]["hosts"]] == [4] * 3
+    assert verdict(run)[2] == clean[2]
+
+
 def test_one_command_for_each_device_sets_nothing_aside(tmp_path):
     run = diagnose(tmp_path, "".join(f"$ ibv_devinfo -v -d mlx5_{i}\n{port}\n" for i, port in
                                      enumerate(devinfo((200,) * 4).strip().split("\n\n"))))
