@@ -230,6 +230,7 @@ static void meet_host(struct vd_topology *t, struct vd_topology *host)
 	of_host = vd_topo_counterparts(t->match, host->model, true);
 	vd_topo_borrow(t->model, host->model, of_guest, "the host's");
 	vd_topo_borrow(host->model, t->model, of_host, "the guest's");
+	vd_topo_assume_host_speeds(t->model, host->model, of_guest);
 }
 
 static void add_choice(struct vd_topology *t, const struct vd_topo_gpu_plan *gpu,

@@ -18,6 +18,7 @@ struct builder {
 	const struct vd_pci_tree *pci;
 	struct vd_topo_tree *tree;
 	int *switches; /* the node of each upstream port, plus 1 */
+	bool in_guest;
 };
 
 /* NCCL takes the lower maximum of the device and its port, emulated or not. */
@@ -96,6 +97,15 @@ static void add_nets(struct builder *b, int nic, const struct vd_pci_function *f
 	}
 }
 
+/* lspci -vv, which alone shows links, leaves out the line for NUMA node -1. */
+static struct vd_int numa_node_of(const struct builder *b, const struct vd_pci_node *node)
+{
+	bool silent = !node->f->numa_node.known && !node->top->f->numa_node.known;
+
+	return b->in_guest && silent && node->f->max_link_gts.known ? vd_int(-1) :
+								      node->f->numa_node;
+}
+
 static void add_device(struct builder *b, const struct vd_pci_node *node)
 {
 	const struct vd_pci_facts *facts = b->pci->facts;
@@ -107,8 +117,8 @@ static void add_device(struct builder *b, const struct vd_pci_node *node)
 
 	if (!gpu && !rdma && !f->netdevs.count)
 		return;
-	index = add_function(b, gpu ? VD_TOPO_GPU : VD_TOPO_NIC, holder_of(b, node, f->numa_node),
-			     node);
+	index = add_function(b, gpu ? VD_TOPO_GPU : VD_TOPO_NIC,
+			     holder_of(b, node, numa_node_of(b, node)), node);
 	if (!gpu)
 		add_nets(b, index, f, rdma);
 	if (!rdma && !gpu)
@@ -149,7 +159,8 @@ static struct vd_topo_tree *tree_of_pci(const struct vd_machine *machine, const 
 {
 	vd_auto(vd_pci_tree) struct vd_pci_tree *pci = vd_pci_tree_new(machine->pci);
 	vd_autofree int *switches = vd_alloc(pci->nodes.count + 1, sizeof(int));
-	struct builder b = { pci, vd_new(struct vd_topo_tree), switches };
+	struct builder b = { pci, vd_new(struct vd_topo_tree), switches,
+			     machine->side == VD_SIDE_VM };
 
 	b.tree->source = VD_TOPO_FROM_PCI;
 	b.tree->file = vd_copy(vd_or(file, machine->name));

@@ -66,6 +66,42 @@ static bool fill_link(struct vd_topo_node *node, const struct vd_topo_node *othe
 	return fills;
 }
 
+/*
+ * The speed of a NIC that fills its slot. That goes by the real link and not by what NCCL reads,
+ * or a misread link would seem to cost nothing. `usual` stands in where the text tells nothing.
+ */
+static struct vd_int slot_mbps(const struct vd_topo_node *nic, int usual)
+{
+	int meant = vd_topo_generation_meant(nic->link_speed);
+	bool emulated = meant == 1 && vd_topo_width(nic) == 1;
+	struct vd_topo_node link = { 0 };
+	double gbytes_s;
+
+	vd_topo_set_link(&link, vd_topo_speed_text(meant && !emulated ? meant : usual),
+			 emulated ? vd_int(VD_TOPO_FULL_WIDTH) : nic->link_width);
+	gbytes_s = vd_topo_link_gbytes_s(&link);
+	vd_struct_clear(&vd_topo_node_type, &link);
+	return vd_int(gbytes_s * MBPS_PER_GBYTE_S + 0.5);
+}
+
+void vd_topo_assume_host_speeds(struct vd_topo_tree *guest, const struct vd_topo_tree *host,
+				const int *counterpart)
+{
+	vd_topo_each(i, guest, VD_TOPO_NET) {
+		const struct vd_topo_node *slot =
+			counterpart[i] == VD_TOPO_NONE ?
+				NULL :
+				vd_topo_at(host, vd_topo_at(host, counterpart[i])->parent);
+		int generation = slot ? vd_topo_generation_meant(slot->link_speed) : 0;
+
+		if (generation > 1 && !vd_topo_at(guest, i)->socket &&
+		    fill_int(&vd_topo_at(guest, i)->speed_mbps, slot_mbps(slot, generation)))
+			note(guest,
+			     "NIC speeds that are not given are taken to fill their PCIe link "
+			     "on the host.");
+	}
+}
+
 static bool borrow_device(struct vd_topo_tree *model, int index, const struct vd_topo_tree *other,
 			  const int *counterpart)
 {
@@ -255,7 +291,7 @@ static int usual_generation(const struct vd_topo_tree *model, int64_t sm)
 
 	vd_for_each(node, &model->nodes)
 		if (node->kind == VD_TOPO_GPU || node->kind == VD_TOPO_SWITCH)
-			generation = VD_MAX(generation, vd_topo_generation_read(node->link_speed));
+			generation = VD_MAX(generation, vd_topo_generation_meant(node->link_speed));
 	if (generation >= 3)
 		return generation;
 	if (sm >= 90)
@@ -263,17 +299,15 @@ static int usual_generation(const struct vd_topo_tree *model, int64_t sm)
 	return sm >= 80 || !sm ? 4 : 3;
 }
 
-static void assume_port(struct vd_topo_tree *model, struct vd_topo_node *node)
+static void assume_port(struct vd_topo_tree *model, struct vd_topo_node *node, int generation)
 {
-	double slot_gbytes_s = vd_topo_link_gbytes_s(vd_topo_at(model, node->parent));
-
 	if (!node->gdr.known) {
 		node->gdr = vd_bool(!node->socket);
 		if (!node->socket)
 			note(model, "GPUDirect RDMA is taken to be available.");
 	}
 	if (node->kind == VD_TOPO_NET && !node->socket &&
-	    fill_int(&node->speed_mbps, vd_int(slot_gbytes_s * MBPS_PER_GBYTE_S + 0.5)))
+	    fill_int(&node->speed_mbps, slot_mbps(vd_topo_at(model, node->parent), generation)))
 		note(model, "NIC speeds that are not given are taken to fill their PCIe link.");
 }
 
@@ -306,7 +340,7 @@ void vd_topo_assume(struct vd_topo_tree *model)
 		if (model->source != VD_TOPO_FROM_DUMP)
 			assume_link(model, i, generation);
 		if (node->kind == VD_TOPO_GPU || node->kind == VD_TOPO_NET)
-			assume_port(model, node);
+			assume_port(model, node, generation);
 		else if (node->kind == VD_TOPO_CPU && model->source != VD_TOPO_FROM_DUMP)
 			assume_cpu(model, node, sm);
 	}

@@ -62,7 +62,7 @@ char *vd_topo_mismatch(const struct vd_topo_tree *host, const struct vd_topo_tre
 	if (host_gpus < gpus)
 		return vd_format(
 			"%s has %d GPU%s and its host, %s, only %d: the files are swapped or "
-			"unrelated, or the host's leaves GPUs out",
+			"unrelated, or the host's is cut short or leaves GPUs out",
 			guest->file, gpus, vd_plural((size_t)gpus), host->file, host_gpus);
 	vd_topo_each(i, guest, VD_TOPO_GPU)
 		if (!has_model_of(host, vd_topo_at(guest, i)))

@@ -22,7 +22,10 @@ void vd_topo_assume(struct vd_topo_tree *model);
  */
 void vd_topo_borrow(struct vd_topo_tree *model, const struct vd_topo_tree *other,
 		    const int *counterpart, const char *owner);
-/* The same from another source's model of the same machine. */
+/* Where neither side gives a NIC's speed, the host's slot tells it better than the guest's. */
+void vd_topo_assume_host_speeds(struct vd_topo_tree *guest, const struct vd_topo_tree *host,
+				const int *counterpart);
+/* Borrows from another source's model of the same machine. */
 void vd_topo_enrich(struct vd_topo_tree *model, const struct vd_topo_tree *other);
 /* Gives a GPU the NVLinks of its counterpart, less those to GPUs that the model lacks. */
 void vd_topo_copy_nvlinks(struct vd_topo_tree *model, int gpu, const struct vd_topo_tree *other,

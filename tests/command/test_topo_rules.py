@@ -343,3 +343,28 @@ def test_a_map_that_was_given_is_not_asked_for(judge):
     guest = guest_of(host())
     reason = judge(host=host(), vm=matrix(guest), map=domain(guest)).not_checked
     assert "the map does not identify" in reason["topo-pairing-wrong"]
+
+
+@pytest.mark.parametrize("speed, width, alone", [("16.0 GT/s", 16, True), ("Unknown", 16, True),
+                                                 ("2.5 GT/s PCIe", 1, True), (GEN3, 16, False)])
+def test_an_assumed_nic_speed_does_not_excuse_its_link(judge, speed, width, alone):
+    guest = guest_of(host())
+    for nic in each(Nic, guest):
+        nic.speed, nic.width = speed, width
+    file = nccl_xml(guest, skeleton=True)
+    assert judge(host=hwloc_xml(host()), vm=file).alarms == ["topo-link-speed-wrong"]
+    assert judge(vm=file).alarms == ["topo-link-speed-wrong"] * alone
+
+
+@pytest.mark.parametrize("verbose", [True, False])
+def test_a_verbose_lspci_without_nodes_hides_numa(judge, verbose):
+    text = ""
+    for device in flattened(guest_of(host()))[0].children:
+        kind = "3D controller [0302]: GPU [10de" if isinstance(device, Gpu) else \
+            "Infiniband controller [0207]: Mellanox VF [15b3"
+        text += f"0000:00:{device.busid[5:7]}.0 {kind}:{device.device[2:]}]\n"
+        text += ("\tCapabilities: [60] Express (v2) Endpoint, MSI 00\n"
+                 "\t\tLnkCap:\tPort #0, Speed 16GT/s, Width x16\n\n") * verbose
+    run = judge(host=host(), vm=text)
+    assert ("guest-numa-hidden" in run.alarms) == verbose
+    assert ("guest-numa-hidden" in run.not_checked) != verbose
