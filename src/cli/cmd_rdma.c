@@ -71,6 +71,8 @@ static const struct vd_option options[] = {
 		     "the traffic class (default NCCL_IB_TC)"),
 	VD_MAYBE_INT("sl", "N", ARGS, load.service_level, 0, 15,
 		     "the service level (default NCCL_IB_SL)", .letter = 'S'),
+	VD_MAYBE_INT("pkey-index", "N", ARGS, load.pkey_index, 0, UINT16_MAX,
+		     "the InfiniBand partition's index (default NCCL_IB_PKEY, or 0)"),
 	VD_MAYBE_INT("qp-timeout", "N", ARGS, load.ack_timeout, 0, 31,
 		     "resend after 4.096 us x 2^N (default 18)", .letter = 'u'),
 	VD_FLAG("rdma-cm", ARGS, load.rdma_cm, "connect through librdmacm, which NCCL does not",

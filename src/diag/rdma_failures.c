@@ -3,6 +3,21 @@
 /* IBV_WC_RETRY_EXC_ERR */
 #define STATUS_NO_ANSWER 12
 
+static char *end_key(const struct vd_flow_end *end)
+{
+	return vd_format("%s\n%s", vd_or(end->node, ""), vd_or(end->nic, ""));
+}
+
+static void note_working(struct vd_crossings *crossings, const struct vd_flow *flow)
+{
+	vd_autofree char *from = end_key(&flow->from);
+	vd_autofree char *to = end_key(&flow->to);
+
+	*(flow->crosses_rails ? &crossings->crossings_work : &crossings->rails_work) = true;
+	vd_map_put(&crossings->working_ends, from, 0);
+	vd_map_put(&crossings->working_ends, to, 0);
+}
+
 struct vd_crossings vd_crossings_of(const struct vd_evidence *evidence)
 {
 	struct vd_crossings crossings = { 0 };
@@ -10,11 +25,23 @@ struct vd_crossings vd_crossings_of(const struct vd_evidence *evidence)
 	vd_for_each(run, &evidence->rdma_runs) {
 		vd_for_each(flow, &run->flows) {
 			if (vd_flow_measured(flow))
-				*(flow->crosses_rails ? &crossings.crossings_work :
-							&crossings.rails_work) = true;
+				note_working(&crossings, flow);
 		}
 	}
 	return crossings;
+}
+
+void vd_crossings_clear(struct vd_crossings *crossings)
+{
+	vd_map_clear(&crossings->working_ends);
+}
+
+bool vd_end_works(const struct vd_crossings *crossings, const struct vd_flow_end *end)
+{
+	vd_autofree char *key = end_key(end);
+	size_t unused;
+
+	return vd_map_get(&crossings->working_ends, key, &unused);
 }
 
 bool vd_failure_is_gpu_path(const struct vd_flow_row *row)
@@ -49,8 +76,14 @@ bool vd_failure_is_gid(const struct vd_flow_row *row)
 	       (from != to || (from && !one_subnet));
 }
 
+/* In a fabric of several planes, or beside a storage fabric, some crossings work and some do not.
+ */
 bool vd_failure_is_crossing(const struct vd_crossings *crossings, const struct vd_flow_row *row)
 {
-	return row->fault.kind == VD_FAULT_NO_PATH && row->flow->crosses_rails &&
-	       !crossings->crossings_work && !vd_failure_is_gid(row);
+	const struct vd_flow *flow = row->flow;
+
+	if (row->fault.kind != VD_FAULT_NO_PATH || !flow->crosses_rails || vd_failure_is_gid(row))
+		return false;
+	return !crossings->crossings_work ||
+	       (vd_end_works(crossings, &flow->from) && vd_end_works(crossings, &flow->to));
 }

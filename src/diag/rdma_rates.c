@@ -46,16 +46,30 @@ static struct vd_conditions conditions_of(const struct vd_flow_row *row)
 	};
 }
 
+static bool borrows_gpu(const struct vd_rdma_run *run)
+{
+	vd_for_each(flow, &run->flows)
+		if (flow->from.gpu_by_hand || flow->to.gpu_by_hand)
+			return true;
+	return false;
+}
+
 static void add_rows(struct vd_rates *rates, const struct vd_flow_rows *rows)
 {
-	vd_for_each(row, rows)
+	bool borrows = false;
+
+	vd_for_each(row, rows) {
+		if (row == rows->at || row->run != row[-1].run)
+			borrows = borrows_gpu(row->run);
 		if (tells_of_path(row))
 			*vd_push(&rates->all) = (struct vd_rate){
 				.row = row,
 				.conditions = conditions_of(row),
 				.gbps = row->gbps.value,
 				.error_gbps = row->standard_error_gbps.value,
+				.borrows_gpu = borrows,
 			};
+	}
 }
 
 /* Pasted perftests name their node only where a prompt came along. With one name, all are its. */

@@ -229,46 +229,14 @@ static bool check_wrong_data(const struct vd_evidence *e, struct vd_verdict *v)
 	return vd_no_evidence(v, NO_RUN);
 }
 
-static char *end_key(const struct vd_flow_end *end)
-{
-	return vd_format("%s\n%s", vd_or(end->node, ""), vd_or(end->nic, ""));
-}
-
-static bool has_end(const struct vd_map *ends, const struct vd_flow_end *end)
-{
-	vd_autofree char *key = end_key(end);
-	size_t unused;
-
-	return vd_map_get(ends, key, &unused);
-}
-
-/* The NICs that some flow shows to work. */
-static struct vd_map cleared_ends(const struct vd_evidence *e)
-{
-	struct vd_map cleared = { 0 };
-
-	vd_for_each(run, &e->rdma_runs) {
-		vd_for_each(flow, &run->flows) {
-			vd_autofree char *from = end_key(&flow->from);
-			vd_autofree char *to = end_key(&flow->to);
-
-			if (!vd_flow_measured(flow))
-				continue;
-			vd_map_put(&cleared, from, 0);
-			vd_map_put(&cleared, to, 0);
-		}
-	}
-	return cleared;
-}
-
 /* The ends to name for a path that failed: the one that never worked, or else both. */
 static void blame_path(struct vd_finding *f, const struct vd_flow *flow,
-		       const struct vd_map *cleared)
+		       const struct vd_crossings *crossings)
 {
 	const struct vd_flow_end *ends[] = { &flow->from, &flow->to };
 
 	for (size_t i = 0; i < VD_COUNT(ends); i++) {
-		if (has_end(cleared, ends[i]) && !has_end(cleared, ends[1 - i]))
+		if (vd_end_works(crossings, ends[i]) && !vd_end_works(crossings, ends[1 - i]))
 			continue;
 		vd_strings_add_once(&f->subjects, ends[i]->nic);
 		if (!vd_same(flow->from.node, flow->to.node))
@@ -293,7 +261,7 @@ static void advise_ping(struct vd_finding *f, const struct vd_flow *flow)
 
 static bool check_path_mtu(const struct vd_evidence *e, struct vd_verdict *v)
 {
-	vd_automap struct vd_map cleared = cleared_ends(e);
+	vd_autocrossings struct vd_crossings crossings = vd_crossings_of(e);
 
 	vd_for_each(row, &v->views->rdma->failed_flows) {
 		if (row->fault.kind != VD_FAULT_PATH_MTU)
@@ -304,7 +272,7 @@ static bool check_path_mtu(const struct vd_evidence *e, struct vd_verdict *v)
 			"A hop between two NICs has a smaller MTU than they do. Small messages "
 			"pass, and large ones time out.");
 
-		blame_path(f, row->flow, &cleared);
+		blame_path(f, row->flow, &crossings);
 		vd_cite_flow(f, row, "%s", vd_or(row->fault.text, "full packets are lost"));
 		f->loss_share = vd_real(1);
 		advise_ping(f, row->flow);
@@ -341,10 +309,24 @@ static bool check_end_mtus(const struct vd_evidence *e, struct vd_verdict *v)
 	return false;
 }
 
+static void advise_path(struct vd_finding *f, const struct vd_flow *flow)
+{
+	if (vd_is_false(flow->ethernet)) {
+		vd_fix(f, VD_AT_JOB,
+		       "On a fabric with partitions, give the job's with --pkey-index or "
+		       "NCCL_IB_PKEY.");
+		vd_fix(f, VD_AT_SWITCH,
+		       "Check that both ports are on one fabric, and full members of one "
+		       "partition.");
+		return;
+	}
+	vd_fix(f, VD_AT_GUEST, "Check the addresses and routes of both interfaces.");
+	vd_fix(f, VD_AT_SWITCH, "Check the path: VLAN, routes, and filters on UDP port 4791.");
+}
+
 static bool check_unreachable(const struct vd_evidence *e, struct vd_verdict *v)
 {
-	vd_automap struct vd_map cleared = cleared_ends(e);
-	struct vd_crossings crossings = vd_crossings_of(e);
+	vd_autocrossings struct vd_crossings crossings = vd_crossings_of(e);
 
 	vd_for_each(row, &v->views->rdma->failed_flows) {
 		if (!vd_failure_is_silence(row) || vd_failure_is_gid(row) ||
@@ -357,12 +339,10 @@ static bool check_unreachable(const struct vd_evidence *e, struct vd_verdict *v)
 						"their ports are up. The fault is "
 						"in the network, not in the launcher.");
 
-		blame_path(f, row->flow, &cleared);
+		blame_path(f, row->flow, &crossings);
 		vd_cite_flow(f, row, "%s", vd_or(row->fault.text, "no answer"));
 		f->loss_share = vd_real(1);
-		vd_fix(f, VD_AT_GUEST, "Check the addresses and routes of both interfaces.");
-		vd_fix(f, VD_AT_SWITCH,
-		       "Check the path: VLAN or partition, routes, and filters on UDP port 4791.");
+		advise_path(f, row->flow);
 	}
 	return any_traffic(v);
 }

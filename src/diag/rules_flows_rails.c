@@ -234,7 +234,8 @@ static bool check_slow_rail(const struct vd_evidence *e, struct vd_verdict *v)
 	bool searched = was_searched(e);
 
 	vd_for_each(rate, &rates->all) {
-		if (rate->row->run->search_round.known || (searched && rate->row->run->follow_up))
+		if (rate->row->run->search_round.known || (searched && rate->row->run->follow_up) ||
+		    rate->borrows_gpu)
 			continue;
 		enter(&standings, rate, true);
 		enter(&standings, rate, false);
@@ -286,7 +287,7 @@ static struct vd_finding *crossing_finding(struct vd_verdict *v, const struct vd
 
 static bool check_dead_crossings(const struct vd_evidence *e, struct vd_verdict *v)
 {
-	struct vd_crossings crossings = vd_crossings_of(e);
+	vd_autocrossings struct vd_crossings crossings = vd_crossings_of(e);
 
 	vd_for_each(row, &v->views->rdma->failed_flows) {
 		struct vd_finding *f;
@@ -294,12 +295,14 @@ static bool check_dead_crossings(const struct vd_evidence *e, struct vd_verdict 
 		if (!vd_failure_is_crossing(&crossings, row))
 			continue;
 		if (crossings.rails_work) {
-			f = crossing_finding(v, row, "do not");
+			f = crossing_finding(v, row,
+					     crossings.crossings_work ? "do not all" : "do not");
 		} else {
 			f = vd_found_as(
 				v, VD_NOTE, VD_SUSPECTED, row->from_nic,
-				"This node's NICs cannot reach each other. A fabric that keeps "
-				"its rails apart does that by design.");
+				"This node's NICs cannot %sreach each other. A fabric that keeps "
+				"its rails apart does that by design.",
+				crossings.crossings_work ? "all " : "");
 			vd_fix(f, VD_AT_JOB, "Measure each rail against a second node.",
 			       .command = "vmdiag rdma -N 2 --all-nics");
 		}

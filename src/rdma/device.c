@@ -43,7 +43,7 @@ int vd_device_try(const struct vd_verbs *verbs, const char *name, struct vd_faul
 	return 0;
 }
 
-int vd_device_pin_failed(struct vd_fault *fault, const char *call, uint64_t size_bytes)
+int vd_device_blame_memlock(struct vd_fault *fault, const char *call, uint64_t size_bytes)
 {
 	int cause = errno;
 	struct rlimit limit;
@@ -54,7 +54,14 @@ int vd_device_pin_failed(struct vd_fault *fault, const char *call, uint64_t size
 		return vd_fault(fault, VD_FAULT_MEMLOCK,
 				"%s failed (%s) under a memlock limit of %s", call, strerror(cause),
 				vd_size_text(limit.rlim_cur).text);
-	return vd_fault(fault, VD_FAULT_SETUP, "%s failed: %s", call, strerror(cause));
+	return 0;
+}
+
+int vd_device_pin_failed(struct vd_fault *fault, const char *call, uint64_t size_bytes)
+{
+	if (vd_device_blame_memlock(fault, call, size_bytes))
+		return -1;
+	return vd_fault(fault, VD_FAULT_SETUP, "%s failed: %m", call);
 }
 
 static int read_port(struct vd_device *device, struct vd_fault *fault)

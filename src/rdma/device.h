@@ -35,6 +35,8 @@ VD_AUTO(vd_device)
 
 /* For a call that pins memory and has just set errno: blames the memlock limit where it fits. */
 int vd_device_pin_failed(struct vd_fault *fault, const char *call, uint64_t size_bytes);
+/* The same only where the memlock limit explains errno. Otherwise it gives 0, and keeps errno. */
+int vd_device_blame_memlock(struct vd_fault *fault, const char *call, uint64_t size_bytes);
 
 unsigned vd_mtu_bytes(enum ibv_mtu mtu);
 enum ibv_mtu vd_mtu_of(unsigned size_bytes); /* the largest that fits */

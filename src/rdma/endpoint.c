@@ -97,6 +97,7 @@ static int add_queue_pair(struct vd_endpoint *end, struct vd_lane *lane)
 	};
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
 				    .port_num = device->port,
+				    .pkey_index = (uint16_t)end->load->pkey_index.value,
 				    .qp_access_flags = VD_ACCESS };
 
 	lane->qp = device->verbs->create_qp(device->pd, &shape);

@@ -60,11 +60,15 @@ static int register_dmabuf(struct vd_region *region, unsigned access, struct vd_
 	return 0;
 }
 
-static int register_peermem(struct vd_region *region, unsigned access, struct vd_error *err)
+/* The kernel holds the size against the memlock limit before it asks whose memory it is. */
+static int register_peermem(struct vd_region *region, unsigned access, struct vd_fault *fault,
+			    struct vd_error *err)
 {
 	if (vd_gpu_memory_prepare_peermem(region->gpu, err))
 		return -1;
 	region->mr = register_address(region, access);
+	if (!region->mr && vd_device_blame_memlock(fault, "ibv_reg_mr", region->size_bytes))
+		return -1;
 	if (!region->mr && errno == EFAULT)
 		return vd_fail(
 			err, VD_ERR_MISSING,
@@ -85,7 +89,7 @@ static int register_gpu_memory(struct vd_region *region, const struct vd_rdma_lo
 	    !register_dmabuf(region, access_of(load), &dmabuf))
 		return 0;
 	if (load->registration != VD_REGISTER_DMABUF &&
-	    !register_peermem(region, access_of(load), &peermem))
+	    !register_peermem(region, access_of(load), fault, &peermem))
 		return 0;
 	return vd_fault(fault, VD_FAULT_GPU_REGISTRATION,
 			"cannot register GPU memory. dma-buf: %s. peermem: %s", dmabuf.message,

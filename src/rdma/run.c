@@ -24,6 +24,7 @@ static const struct vd_field load_fields[] = {
 	VD_FIELD(struct vd_rdma_load, mtu_bytes),
 	VD_FIELD(struct vd_rdma_load, traffic_class),
 	VD_FIELD(struct vd_rdma_load, service_level),
+	VD_FIELD(struct vd_rdma_load, pkey_index),
 	VD_FIELD(struct vd_rdma_load, ack_timeout),
 	VD_FIELD(struct vd_rdma_load, rdma_cm),
 	VD_FIELD(struct vd_rdma_load, like_nccl),

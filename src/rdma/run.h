@@ -43,6 +43,7 @@ struct vd_rdma_load {
 	unsigned mtu_bytes; /* an upper limit; each flow has the MTU that it used */
 	struct vd_int traffic_class;
 	struct vd_int service_level;
+	struct vd_int pkey_index; /* the InfiniBand partition */
 	struct vd_int ack_timeout; /* 4.096 us x 2^N */
 	bool rdma_cm;
 	bool like_nccl;

@@ -87,6 +87,8 @@ static void describe_load(struct vd_term *term, const struct vd_rdma_run *run, s
 			load->depth);
 	if (load->traffic_class.known)
 		vd_strings_addf(&parts, "traffic class %" PRId64, load->traffic_class.value);
+	if (load->pkey_index.value)
+		vd_strings_addf(&parts, "P_Key index %" PRId64, load->pkey_index.value);
 	if (load->service_level.known)
 		vd_strings_addf(&parts, "service level %" PRId64, load->service_level.value);
 	if (load->rdma_cm)

@@ -66,6 +66,8 @@ static json_t *open_job(void **state, const json_t *request, struct vd_error *er
 
 	struct job *job = *state ? *state : (*state = vd_new(struct job));
 
+	/* mlx5 would have the CPU copy a small send to its buffer, and crash if that is a GPU's. */
+	setenv("MLX5_SCATTER_TO_CQE", "0", 1);
 	vd_collect(&machine, VD_COLLECT_NODE | VD_COLLECT_PORTS);
 	if (machine.ports && has_hardware(machine.ports)) {
 		vd_collect(&machine, VD_COLLECT_PCI);

@@ -103,6 +103,7 @@ static void complete_load(struct vd_rdma_load *load, const struct vd_offer *mode
 				 .traffic_class = vd_offer_setting(model, "NCCL_IB_TC", UINT8_MAX),
 				 .service_level =
 					 vd_offer_setting(model, "NCCL_IB_SL", MOST_SERVICE_LEVEL),
+				 .pkey_index = vd_offer_setting(model, "NCCL_IB_PKEY", UINT16_MAX),
 				 .ack_timeout = vd_int(DEFAULT_ACK_TIMEOUT),
 			 });
 	if (!load->depth)

@@ -51,11 +51,17 @@ static void split_shared_nics(struct vd_rdma_session *session)
 	}
 	for (size_t i = 0; i < session->nodes.count; i++) {
 		struct vd_offer *offer = session->nodes.at[i].offer;
-		size_t count = 1;
+		size_t count = 1, nics = offer->nics.count;
 
 		vd_map_get(&sharers, keys.at[i], &count);
-		if (offer->boot_id && count > 1)
-			vd_rails_keep_share(offer, parts[i], count);
+		if (!offer->boot_id || count < 2)
+			continue;
+		vd_rails_keep_share(offer, parts[i], count);
+		if (nics && !offer->nics.count)
+			offer->problem = vd_format("%zu nodes are one machine with %zu NIC%s to "
+						   "measure, and each needs "
+						   "its own; use fewer nodes, or other machines",
+						   count, nics, vd_plural(nics));
 	}
 }
 
@@ -85,7 +91,7 @@ static void keep_facts(struct vd_rdma_session *session, size_t index)
 		machine->ports = vd_struct_clone(&vd_port_facts_type, offer->ports);
 }
 
-static char *why_no_nic(const struct vd_offer *offer, const struct vd_rdma_choice *choice)
+static char *why_no_nic(const struct vd_offer *offer)
 {
 	vd_autostrings struct vd_strings reasons = { 0 };
 
@@ -99,8 +105,7 @@ static char *why_no_nic(const struct vd_offer *offer, const struct vd_rdma_choic
 		vd_strings_addf(&reasons, "%s is left out: %s", vd_or(left->nic, "a NIC"),
 				vd_or(left->reason, "no reason given"));
 	if (!reasons.count)
-		return vd_copy(choice->nics.count ? "it has none of the NICs that --nic names" :
-						    "the other agents on its machine own all NICs");
+		return vd_copy("it has none of the NICs that --nic names");
 	return vd_strings_brief(&reasons, MOST_NICS_CITED);
 }
 
@@ -149,7 +154,7 @@ static int check_offers(struct vd_rdma_session *session, const struct vd_rdma_ch
 		if (offer->nics.count || !vd_cluster_alive(session->cluster, i))
 			continue;
 
-		char *reason = why_no_nic(offer, choice);
+		char *reason = why_no_nic(offer);
 
 		if (!first.kind)
 			vd_error_set(&first, VD_ERR_MISSING, "%s: %s", name, reason);

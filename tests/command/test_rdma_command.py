@@ -1,4 +1,6 @@
 """vmdiag rdma against doubles of libibverbs and CUDA, for what the lab has no hardware for."""
+import resource
+
 import pytest
 
 from fake_nics import add_nic, machine
@@ -58,6 +60,26 @@ def test_it_chooses_nics_and_follows_the_jobs_settings(rdma, tmp_path):
     assert "slower" in left_out["mlx5_3"] and "cannot open" in left_out["mlx5_4"]
     assert "NCCL_IB_HCA" in left_out["mlx5_5"]
     assert run.log.count("connect global=1 gid=3 class=106 sl=3 mtu=2048") == 6
+
+
+def test_queue_pairs_join_the_jobs_partition_and_never_scatter_by_cpu(rdma):
+    assert rdma(NCCL_IB_PKEY=2).log.count("init pkey=2 scatter_to_cqe=0") == 4
+    assert rdma("--pkey-index", 1, NCCL_IB_PKEY=2).log.count("init pkey=1") == 4
+
+
+def test_more_local_nodes_than_nics_are_told_so(rdma):
+    run = rdma("-N3", "--local", "--nic", "mlx5_0")
+    assert run.status == 3 and "3 nodes are one machine with 1 NIC" in skipped(run)
+
+
+def test_a_memlock_limit_is_not_taken_for_missing_peermem(rdma):
+    soft, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, hard))
+    try:
+        run = rdma("--cuda", VD_FAKE_NIC_NO_DMABUF=1, VD_FAKE_NO_MEMLOCK=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (soft, hard))
+    assert run.alarms == ["memlock-low"]
 
 
 def test_infiniband_connects_by_lid(tmp_path):

@@ -9,6 +9,7 @@
  *   VD_FAKE_GPU_BLOCKED=1        work on a dma-buf fails
  *   VD_FAKE_NIC_NO_DMABUF=1      dma-bufs are not supported
  *   VD_FAKE_NO_PEERMEM=1         buffers cannot be registered by address
+ *   VD_FAKE_NO_MEMLOCK=1         nor pinned, as under a low memlock limit
  *   VD_FAKE_VERBS_LOG=FILE       gets a line for each registration, connection and queue pair
  */
 #include <arpa/inet.h>
@@ -304,6 +305,8 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t length, u
 {
 	note("%s address bytes=%zu relaxed=%d\n", pd->context->device->name, length,
 	     !!(access & IBV_ACCESS_RELAXED_ORDERING));
+	if (getenv("VD_FAKE_NO_MEMLOCK"))
+		return registered(0, ENOMEM);
 	return registered(HOST_KEY, iova != (uintptr_t)start	 ? EINVAL :
 				    getenv("VD_FAKE_NO_PEERMEM") ? EFAULT :
 								   0);
@@ -396,6 +399,9 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	const struct ibv_ah_attr *path = &attr->ah_attr;
 
+	if (mask & IBV_QP_PKEY_INDEX)
+		note("%s init pkey=%d scatter_to_cqe=%s\n", qp->context->device->name,
+		     attr->pkey_index, setting("MLX5_SCATTER_TO_CQE", "1"));
 	if (mask & IBV_QP_AV)
 		note("%s connect global=%d gid=%d class=%d sl=%d mtu=%d\n",
 		     qp->context->device->name, path->is_global, path->grh.sgid_index,

@@ -305,6 +305,65 @@ TEST(a_far_gpu_chosen_by_hand_is_only_a_note)
 	assert_int_equal(assert_found(r, VD_GPU_MEMORY_SLOW)->severity, VD_NOTE);
 }
 
+TEST(nics_that_share_the_one_visible_gpu_are_only_a_note)
+{
+	EVIDENCE;
+
+	RUN(HEALTHY);
+	RUN(HEALTHY, .alone = true, .source = GPU, .target = GPU);
+
+	struct vd_rdma_run *run = RUN(.gbps = { 80, 60, 30, 30 }, .source = GPU, .target = GPU);
+
+	for (int i = 1; i < RAILS; i++)
+		run->flows.at[i].from.gpu_by_hand = true;
+	JUDGE(r);
+	assert_int_equal(vd_result_count(r, VD_ERROR) + vd_result_count(r, VD_WARNING), 0);
+	assert_has(assert_found(r, VD_SHARED_UPLINK)->fix.at[0].text, "every GPU visible");
+}
+
+TEST(a_root_port_carries_less_each_way_when_both_are_full)
+{
+	EVIDENCE;
+
+	RUN(HEALTHY, .alone = true, .both_directions = true);
+
+	struct vd_rdma_run *run = RUN(.gbps = { 82, 82, 82, 82 }, .both_directions = true);
+
+	for (int i = 0; i < RAILS; i++) {
+		run->flows.at[i].from.root_port = vd_format("0000:%d0:01.0", i / 2);
+		run->flows.at[i].from.root_port_gbps = vd_real(200);
+	}
+	JUDGE(full);
+	assert_int_equal(assert_found(full, VD_SHARED_UPLINK)->severity, VD_NOTE);
+
+	vd_for_each(flow, &run->flows)
+		flow->gbps = vd_real(50);
+	JUDGE(far_below);
+	assert_int_equal(assert_found(far_below, VD_SHARED_UPLINK)->severity, VD_ERROR);
+}
+
+TEST(two_planes_that_do_not_meet_leave_no_node_unreachable)
+{
+	EVIDENCE;
+
+	RUN(HEALTHY);
+	RUN(.gbps = { 0, DEAD, 0, DEAD }, .shift = 1, .follow_up = true);
+	JUDGE(r);
+	assert_passed(r, VD_NODE_UNREACHABLE);
+	assert_int_equal(assert_found(r, VD_CROSS_RAIL)->severity, VD_NOTE);
+}
+
+TEST(a_nic_that_works_with_no_partner_is_unreachable)
+{
+	EVIDENCE;
+
+	RUN(.gbps[1] = DEAD);
+	RUN(.gbps[1] = DEAD, .shift = 1, .follow_up = true);
+	JUDGE(r);
+	assert_found(r, VD_NODE_UNREACHABLE);
+	assert_int_equal(r->findings.count, 1);
+}
+
 TEST(victims_that_change_with_new_queue_pairs_collide)
 {
 	EVIDENCE;
@@ -394,6 +453,10 @@ RUN_TESTS(T(nothing_is_checked_without_a_run), T(a_healthy_ladder_with_noise_pas
 	  T(slow_reads_of_one_gpu_are_named_at_the_source),
 	  T(slow_writes_into_a_gpu_are_named_at_the_target),
 	  T(a_far_gpu_chosen_by_hand_is_only_a_note),
+	  T(nics_that_share_the_one_visible_gpu_are_only_a_note),
+	  T(a_root_port_carries_less_each_way_when_both_are_full),
+	  T(two_planes_that_do_not_meet_leave_no_node_unreachable),
+	  T(a_nic_that_works_with_no_partner_is_unreachable),
 	  T(victims_that_change_with_new_queue_pairs_collide),
 	  T(the_same_victim_or_a_run_that_is_all_slow_is_no_collision),
 	  T(crossings_that_fail_or_are_slower_are_cross_rail),
