@@ -228,10 +228,13 @@ bool vd_topo_check_numa(const struct vd_topology *t, struct vd_verdict *v)
 	return true;
 }
 
+/* SplitMix64. Without the offset, one switch with two alike would often hash as two with one. */
 static uint64_t scramble(uint64_t value)
 {
-	value = (value ^ value >> 31) * 0x9e3779b97f4a7c15U;
-	return value ^ value >> 29;
+	value += 0x9e3779b97f4a7c15U;
+	value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9U;
+	value = (value ^ value >> 27) * 0x94d049bb133111ebU;
+	return value ^ value >> 31;
 }
 
 /* Equal for trees whose switches hold the same, whatever their order, names and NUMA nodes. */

@@ -368,3 +368,12 @@ def test_a_verbose_lspci_without_nodes_hides_numa(judge, verbose):
     run = judge(host=host(), vm=text)
     assert ("guest-numa-hidden" in run.alarms) == verbose
     assert ("guest-numa-hidden" in run.not_checked) != verbose
+
+
+def test_merged_switches_that_each_hold_a_gpus_own_bridge(judge):
+    real = host(gpus=1)
+    for number, switch in enumerate(each(Switch, real)):
+        switch.children[0] = Switch(f"0000:a{number}:00.0", switch.children[:1])
+    guest = guest_of(real)
+    guest[0].children[0].children += guest[0].children.pop().children
+    assert "topo-switch-mismodelled" in judge(host=real, vm=guest).alarms
