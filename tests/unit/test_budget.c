@@ -98,6 +98,37 @@ TEST(a_loss_of_under_a_tenth_is_no_finding)
 	assert_passed(result, VD_UNEXPLAINED_LOSS);
 }
 
+TEST(gpus_on_slower_links_than_the_nics_lower_the_ceiling)
+{
+	struct ladder_model model = ladder_healthy();
+
+	vd_for_each(machine, &model.evidence->machines) {
+		for (int i = 0; i < 4; i++) {
+			vd_autofree char *busid = vd_format("0000:e%d:00.0", i);
+			struct vd_gpu_info *gpu = vd_gpu_get(vd_ensure(machine->gpu), busid);
+
+			gpu->max_link_generation = vd_int(3);
+			gpu->max_link_width = vd_int(16);
+		}
+	}
+	ladder_slow(&model, STEPS_FROM(NCCL), -1, 0.5);
+	DIAGNOSE(model);
+	assert_near(budget->ceiling_gbytes_s.value, 4 * 12.6, 0.1);
+	assert_passed(result, VD_UNEXPLAINED_LOSS);
+}
+
+TEST(a_fault_on_a_machine_that_took_no_part_costs_nothing)
+{
+	struct ladder_model model = ladder_healthy();
+	struct vd_machine *other = vd_machine_get(model.evidence, "elsewhere");
+
+	vd_settings_set(&vd_ensure(other->node)->settings, "NCCL_PROTO", "LL", "nccl.conf");
+	ladder_slow(&model, STEPS_FROM(NCCL), -1, 0.5);
+	DIAGNOSE(model);
+	assert_false(assert_found(result, VD_NCCL_SETTING_HARMFUL)->loss_gbytes_s.known);
+	assert_found(result, VD_UNEXPLAINED_LOSS);
+}
+
 TEST(a_limit_of_host_memory_alone_is_not_the_jobs_loss)
 {
 	struct ladder_model model = ladder_healthy();
@@ -178,6 +209,8 @@ RUN_TESTS(T(a_healthy_ladder_loses_nothing),
 	  T(a_fall_that_no_finding_covers_is_unexplained_and_names_the_next_command),
 	  T(a_symptom_explains_nothing_and_a_guest_is_sent_to_its_host),
 	  T(a_loss_of_under_a_tenth_is_no_finding),
+	  T(gpus_on_slower_links_than_the_nics_lower_the_ceiling),
+	  T(a_fault_on_a_machine_that_took_no_part_costs_nothing),
 	  T(a_limit_of_host_memory_alone_is_not_the_jobs_loss),
 	  T(without_a_real_port_rate_the_loss_is_not_checked),
 	  T(simulated_ladders_rank_a_true_cause_first), T(the_plan_keeps_its_time_at_any_size))

@@ -107,12 +107,6 @@ TEST(every_cause_is_described_and_none_leads_to_itself)
 	}
 }
 
-RUN_TESTS(T(a_cause_on_the_host_outranks_its_symptoms_in_the_guest_and_tells_the_chain),
-	  T(a_cause_on_another_node_or_nic_explains_nothing),
-	  T(corruption_and_isolation_come_first_and_notes_last),
-	  T(at_equal_loss_the_more_certain_comes_first),
-	  T(every_cause_is_described_and_none_leads_to_itself))
-
 TEST(lost_packets_lead_to_a_silent_peer_but_not_to_a_dead_agent)
 {
 	vd_auto(vd_result) struct vd_result *result = vd_new(struct vd_result);
@@ -127,3 +121,10 @@ TEST(lost_packets_lead_to_a_silent_peer_but_not_to_a_dead_agent)
 	assert_string_equal(result->findings.at[0].id, "node-unreachable");
 	assert_int_equal(result->findings.at[0].caused_by.count, 0);
 }
+
+RUN_TESTS(T(lost_packets_lead_to_a_silent_peer_but_not_to_a_dead_agent),
+	  T(a_cause_on_the_host_outranks_its_symptoms_in_the_guest_and_tells_the_chain),
+	  T(a_cause_on_another_node_or_nic_explains_nothing),
+	  T(corruption_and_isolation_come_first_and_notes_last),
+	  T(at_equal_loss_the_more_certain_comes_first),
+	  T(every_cause_is_described_and_none_leads_to_itself))
