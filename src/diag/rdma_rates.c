@@ -12,6 +12,9 @@
 #define EASY_MESSAGES_PER_S 5e5
 
 #define STANDARD_ERRORS 2
+/* With traffic both ways, read requests and acknowledgements also take their part of a full link.
+ */
+#define TWO_WAY_ROOT_PORT_SHARE 0.75
 
 static bool tells_of_path(const struct vd_flow_row *row)
 {
@@ -23,6 +26,25 @@ static bool tells_of_path(const struct vd_flow_row *row)
 		return true;
 	return row->size_bytes >= SMALLEST_JUDGED_BYTES &&
 	       vd_gbps_to_gbytes_s(row->gbps.value) * 1e9 / size_bytes < EASY_MESSAGES_PER_S;
+}
+
+bool vd_flow_fills_root_port(const struct vd_flow_row *row)
+{
+	return row->limited_by == VD_LIMIT_SHARED_ROOT_PORT &&
+	       vd_is_true(row->run->both_directions) &&
+	       row->ceiling_share.value >= TWO_WAY_ROOT_PORT_SHARE;
+}
+
+const char *vd_flow_why_under_ceiling(const struct vd_flow_row *row)
+{
+	if (!tells_of_path(row))
+		return "messages this small do not fill a link; leave out --size";
+	if (row->flow->from.gpu_by_hand || row->flow->to.gpu_by_hand)
+		return "NICs used GPUs that are not their nearest; measure with every GPU visible, "
+		       "and without --gpu";
+	if (vd_flow_fills_root_port(row) && !vd_flow_at_ceiling(row))
+		return "NICs fill the links that they share to host memory; add --cuda";
+	return NULL;
 }
 
 static struct vd_conditions conditions_of(const struct vd_flow_row *row)

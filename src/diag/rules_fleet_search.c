@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 #include "cluster/hostlist.h"
+#include "diag/rdma_rates.h"
 
 #include <math.h>
 
@@ -352,6 +353,25 @@ static void report_slow_fleet(const struct vd_search_view *search, struct vd_ver
 	       .command = "vmdiag check -N2");
 }
 
+/* Where most flows have a reason to stay under the ceiling, the usual pair has it too. */
+static const char *why_under_ceiling(const struct vd_rdma_view *rdma)
+{
+	const char *why = NULL;
+	size_t searched = 0, excused = 0;
+
+	vd_for_each(row, &rdma->flows) {
+		if (!row->run->search_round.known)
+			continue;
+
+		const char *own = vd_flow_why_under_ceiling(row);
+
+		searched++;
+		excused += own != NULL;
+		why = vd_or(why, own);
+	}
+	return 2 * excused >= searched ? why : NULL;
+}
+
 /* The search compares nodes with each other, so it passes a fleet in which all are equally slow. */
 static bool check_against_ceiling(const struct vd_evidence *e, struct vd_verdict *v)
 {
@@ -365,6 +385,13 @@ static bool check_against_ceiling(const struct vd_evidence *e, struct vd_verdict
 		rated += rail->ceiling_gbps.known && rail->usual_gbps > 0;
 		slow += is_slow_everywhere(rail);
 	}
+
+	const char *why = slow ? why_under_ceiling(v->views->rdma) : NULL;
+
+	if (why && v->cause == VD_UNEXPLAINED_LOSS)
+		vd_not_checked(v, "%s", why);
+	if (why)
+		return false;
 	if (v->cause == VD_SLOW_RAIL && slow < rated)
 		report_slow_rails(search, v);
 	else if (v->cause == VD_UNEXPLAINED_LOSS && !rated)

@@ -6,9 +6,6 @@
 
 /* Two flows on one link get half each. */
 #define COLLIDED_SHARE 0.65
-/* With traffic both ways, read requests and acknowledgements also take their part of a full link.
- */
-#define TWO_WAY_ROOT_PORT_SHARE 0.75
 
 /* perftest's own end is the only one that it names. */
 static const struct vd_flow_end *gpu_end(const struct vd_rate *rate)
@@ -174,13 +171,6 @@ static bool holds_with_other_memory(const struct vd_rates *rates, const struct v
 	return twin && !vd_rate_falls(twin, alone);
 }
 
-static bool fills_host_link(const struct vd_flow_row *row)
-{
-	return vd_flow_at_ceiling(row) || (row->limited_by == VD_LIMIT_SHARED_ROOT_PORT &&
-					   vd_is_true(row->run->both_directions) &&
-					   row->ceiling_share.value >= TWO_WAY_ROOT_PORT_SHARE);
-}
-
 static struct vd_finding *shared_uplink_finding(struct vd_verdict *v, const struct vd_rates *rates,
 						const struct vd_rate *together,
 						const struct vd_rate *alone)
@@ -195,7 +185,8 @@ static struct vd_finding *shared_uplink_finding(struct vd_verdict *v, const stru
 				"NICs are slower together, as is usual when they use GPUs that are "
 				"not their nearest.");
 		vd_fix(f, VD_AT_JOB, "Measure with every GPU visible, and without --gpu.");
-	} else if (!gpu && (other_holds || fills_host_link(together->row))) {
+	} else if (!gpu && (other_holds || vd_flow_at_ceiling(together->row) ||
+			    vd_flow_fills_root_port(together->row))) {
 		f = vd_found_as(
 			v, VD_NOTE, VD_MEASURED, nic,
 			"NICs share a PCIe link to host memory and are slower together on it. "

@@ -371,6 +371,10 @@ static void start_batch(struct runner *runner, const struct vd_sweep_launch *lau
 
 static void run_batch(struct runner *runner, const struct vd_sweep_launch *launches, size_t count)
 {
+	/* The last batch holds its GPUs until it is gone. The next wait reports a Ctrl-C. */
+	if (count == 1)
+		vd_cluster_settle(runner->site.cluster, NULL);
+
 	vd_autofree struct vd_ranks *batch = vd_alloc(count, sizeof(*batch));
 	struct wait start = start_wait(runner, count);
 

@@ -248,6 +248,27 @@ TEST(a_fleet_that_is_slow_all_over_is_reported)
 		   "--link-rate");
 }
 
+TEST(small_messages_or_far_gpus_make_no_fleet_slow)
+{
+	for (int small = 0; small <= 1; small++) {
+		autofleet *fleet = fleet_new(4, 2);
+
+		assert_found(search_with_all_slow(fleet, -1), VD_UNEXPLAINED_LOSS);
+		vd_for_each(run, &fleet->evidence->rdma_runs) {
+			run->load.size_bytes = small ? 1024 : 65536;
+			vd_for_each(flow, &run->flows)
+				flow->from.gpu_by_hand = !small;
+		}
+
+		vd_auto(vd_result) struct vd_result *result =
+			vd_diagnose(fleet->evidence, VD_RULES_FLOWS);
+
+		assert_int_equal(alarms(result), 0);
+		assert_has(assert_not_checked(result, VD_UNEXPLAINED_LOSS),
+			   small ? "--size" : "--gpu");
+	}
+}
+
 TEST(all_pairs_gives_the_full_matrix)
 {
 	for (size_t count = 7; count <= 8; count++) {
@@ -311,6 +332,7 @@ RUN_TESTS(T(among_512_nodes_all_bad_ones_and_no_good_one_are_named_in_four_round
 	  T(a_ring_that_is_slow_once_is_no_finding),
 	  T(a_rings_fall_counts_only_beyond_the_spread_of_its_intervals),
 	  T(rings_that_slow_as_they_grow_name_the_size),
-	  T(a_fleet_that_is_slow_all_over_is_reported), T(all_pairs_gives_the_full_matrix),
+	  T(a_fleet_that_is_slow_all_over_is_reported),
+	  T(small_messages_or_far_gpus_make_no_fleet_slow), T(all_pairs_gives_the_full_matrix),
 	  T(a_node_that_dies_is_a_finding_and_the_search_goes_on),
 	  T(two_nodes_cannot_show_which_is_slow), T(without_a_search_no_node_is_cleared))
