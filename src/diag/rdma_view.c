@@ -114,6 +114,21 @@ static const struct vd_growth *growth_at(const struct growths *growths,
 	return step && vd_map_get(&growths->last, key, &at) ? &growths->all->at[at] : NULL;
 }
 
+/* A NIC that shows no counter of trouble is not known to be quiet. */
+static char *trouble_at(const struct vd_growth *growth)
+{
+	if (!growth)
+		return NULL;
+
+	const struct vd_totals *totals = &growth->totals;
+	vd_autofree char *moved = vd_growth_trouble(growth, MOST_COUNTERS_SHOWN);
+	bool shows_any = totals->resends.known || totals->discards.known ||
+			 totals->link_errors.known || totals->tx_pause_frames.known ||
+			 totals->cnp_handled.known;
+
+	return shows_any || (moved && *moved) ? vd_steal(&moved) : NULL;
+}
+
 static void note_counters(struct vd_flow_row *row, const struct growths *growths)
 {
 	const struct vd_growth *from = growth_at(growths, &row->flow->from, row->step);
@@ -121,8 +136,8 @@ static void note_counters(struct vd_flow_row *row, const struct growths *growths
 	double enough_bytes = CONFIRMING_SHARE * row->run->load.seconds * 1e9 *
 			      vd_gbps_to_gbytes_s(row->gbps.value);
 
-	row->from_counters = from ? vd_growth_trouble(from, MOST_COUNTERS_SHOWN) : NULL;
-	row->to_counters = to ? vd_growth_trouble(to, MOST_COUNTERS_SHOWN) : NULL;
+	row->from_counters = trouble_at(from);
+	row->to_counters = trouble_at(to);
 	if (row->gbps.known && from && to && from->totals.tx_bytes.known &&
 	    to->totals.rx_bytes.known)
 		row->nics_confirmed = vd_bool((double)from->totals.tx_bytes.value >= enough_bytes &&

@@ -264,6 +264,12 @@ static bool any_moved(const struct vd_sweep_counters *c)
 	       c->losses.value || c->pcie_stalls.value;
 }
 
+static bool any_read(const struct vd_sweep_counters *c)
+{
+	return c && (c->pauses_sent.known || c->pauses_received.known ||
+		     c->congestion_notices.known || c->losses.known || c->pcie_stalls.known);
+}
+
 static void report_counters(struct vd_term *term, const struct vd_sweep_table *table)
 {
 	vd_autotable struct vd_table cells = { .align = "lrrrrr" };
@@ -272,7 +278,7 @@ static void report_counters(struct vd_term *term, const struct vd_sweep_table *t
 
 	vd_table_header(&cells, "Setting", "Pause tx", "Pause rx", "CNPs", "Lost", "Stalls");
 	vd_for_each(row, &table->rows) {
-		if (!row->counters)
+		if (!any_read(row->counters))
 			continue;
 		seen = row->counters;
 		moved |= any_moved(seen);

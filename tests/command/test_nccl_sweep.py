@@ -128,6 +128,11 @@ def test_counters_stand_beside_the_setting_that_moved_them(env, tmp_path):
     assert table == [["baseline", "-", "-", "-", "0", "-"], ["X=1", "-", "-", "-", "300", "-"]]
 
 
+def test_nics_without_counters_are_not_called_calm(env, tmp_path):
+    run = vmdiag(*LOCAL, *SMALL, "--baseline-only", "--repeats", 1, env=env | machine(tmp_path))
+    assert "None could be read" in run.out
+
+
 def test_size_and_iterations_follow_the_links_speed(env):
     run = vmdiag(*LOCAL, "--json", "--baseline-only", "--repeats", 1,
                  env=env | {"VD_FAKE_NCCL_BUSBW": 0.4})

@@ -3,7 +3,7 @@ import resource
 
 import pytest
 
-from fake_nics import add_nic, machine
+from fake_nics import add_nic, machine, write
 from harness import vmdiag
 
 # The double's queue then lasts for most of a second, so a busy machine does not slow the flow.
@@ -80,6 +80,12 @@ def test_a_memlock_limit_is_not_taken_for_missing_peermem(rdma):
     finally:
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (soft, hard))
     assert run.alarms == ["memlock-low"]
+
+
+def test_a_nic_is_quiet_only_if_its_counters_were_read(rdma, tmp_path):
+    write(tmp_path / "root/sys/class/infiniband/mlx5_0/ports/1/hw_counters/packet_seq_err", 7)
+    assert {flow["from_nic"]: flow.get("from_counters") for flow in rdma().result["flows"]} == \
+        {"mlx5_0": "", "mlx5_1": None}
 
 
 def test_infiniband_connects_by_lid(tmp_path):
