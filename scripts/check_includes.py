@@ -9,15 +9,16 @@ ORDER = ["cli", "reports", "run", "diag", "nccl", "topo", "rdma", "pci", "gpu", 
 
 def faults(source: Path) -> list[str]:
     found = []
-    for path in sorted(source.glob("*/*.[ch]")):
-        if path.parent.name not in ORDER:
+    for path in sorted(source.glob("*/**/*.[ch]")):
+        folder = path.relative_to(source).parts[0]
+        if folder not in ORDER:
             found.append(f"{path}: its folder has no place in the order")
             continue
-        allowed = ORDER[ORDER.index(path.parent.name):]
+        allowed = ORDER[ORDER.index(folder):]
         for number, line in enumerate(path.read_text().splitlines(), 1):
             include = re.match(r'#\s*include "([^"/]+)/', line)
             if include and include[1] not in allowed:
-                found.append(f"{path}:{number}: {path.parent.name}/ may not include {include[1]}/")
+                found.append(f"{path}:{number}: {folder}/ may not include {include[1]}/")
     return found
 
 

@@ -31,6 +31,10 @@ def lost(saved, read, path="evidence"):
 def test_a_saved_sample_opens_whole(sample):
     saved = json.loads(gzip.decompress(sample.read_bytes()))
     run = vmdiag("diagnose", "--json", sample)
+    # These two describe the command that is running, and not the cluster.
+    saved["evidence"].pop("inputs", None)
+    for step in saved["evidence"].get("skipped", []):
+        del step["asked"]
     assert lost(saved["evidence"], run.result["evidence"]) == []
 
 
