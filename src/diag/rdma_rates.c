@@ -28,6 +28,12 @@ static bool tells_of_path(const struct vd_flow_row *row)
 	       vd_gbps_to_gbytes_s(row->gbps.value) * 1e9 / size_bytes < EASY_MESSAGES_PER_S;
 }
 
+static bool has_odd_gpu(const struct vd_flow *flow)
+{
+	return flow->from.gpu_by_hand || flow->to.gpu_by_hand ||
+	       vd_is_true(flow->from.gpu_borrowed) || vd_is_true(flow->to.gpu_borrowed);
+}
+
 bool vd_flow_fills_root_port(const struct vd_flow_row *row)
 {
 	return row->limited_by == VD_LIMIT_SHARED_ROOT_PORT &&
@@ -39,8 +45,8 @@ const char *vd_flow_why_under_ceiling(const struct vd_flow_row *row)
 {
 	if (!tells_of_path(row))
 		return "messages this small do not fill a link; leave out --size";
-	if (row->flow->from.gpu_by_hand || row->flow->to.gpu_by_hand)
-		return "NICs used GPUs that are not their nearest; measure with every GPU visible, "
+	if (has_odd_gpu(row->flow))
+		return "NICs used GPUs that are not their own; measure with every GPU visible, "
 		       "and without --gpu";
 	if (vd_flow_fills_root_port(row) && !vd_flow_at_ceiling(row))
 		return "NICs fill the links that they share to host memory; add --cuda";
@@ -71,7 +77,7 @@ static struct vd_conditions conditions_of(const struct vd_flow_row *row)
 static bool borrows_gpu(const struct vd_rdma_run *run)
 {
 	vd_for_each(flow, &run->flows)
-		if (flow->from.gpu_by_hand || flow->to.gpu_by_hand)
+		if (has_odd_gpu(flow))
 			return true;
 	return false;
 }

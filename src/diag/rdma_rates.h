@@ -23,7 +23,7 @@ struct vd_rate {
 	struct vd_conditions conditions;
 	double gbps;
 	double error_gbps;
-	bool borrows_gpu; /* some NIC of its run had a GPU that is not its nearest */
+	bool borrows_gpu; /* some NIC of its run had a GPU that is not its own */
 };
 
 /* The flows whose rate says something of their path. It borrows the view. */

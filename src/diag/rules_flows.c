@@ -183,7 +183,7 @@ static struct vd_finding *shared_uplink_finding(struct vd_verdict *v, const stru
 	if (together->borrows_gpu) {
 		f = vd_found_as(v, VD_NOTE, VD_MEASURED, nic,
 				"NICs are slower together, as is usual when they use GPUs that are "
-				"not their nearest.");
+				"not their own.");
 		vd_fix(f, VD_AT_JOB, "Measure with every GPU visible, and without --gpu.");
 	} else if (!gpu && (other_holds || vd_flow_at_ceiling(together->row) ||
 			    vd_flow_fills_root_port(together->row))) {

@@ -55,6 +55,7 @@ static const struct vd_field end_fields[] = {
 	VD_FIELD(struct vd_flow_end, active_mtu_bytes),
 	VD_FIELD(struct vd_flow_end, gpu),
 	VD_FIELD(struct vd_flow_end, gpu_by_hand),
+	VD_FIELD(struct vd_flow_end, gpu_borrowed),
 	VD_FIELD(struct vd_flow_end, pcie_gbps),
 	VD_FIELD(struct vd_flow_end, gpu_pcie_gbps),
 	VD_FIELD(struct vd_flow_end, root_port),

@@ -97,6 +97,7 @@ struct vd_flow_end {
 	struct vd_int active_mtu_bytes;
 	char *gpu; /* the bus id of the GPU whose memory it used */
 	bool gpu_by_hand; /* --gpu or CUDA_VISIBLE_DEVICES chose it, and it is not the nearest */
+	struct vd_bool gpu_borrowed; /* CUDA hid its own GPU, so it took another */
 	struct vd_real pcie_gbps, gpu_pcie_gbps; /* what the NIC's and the GPU's links carry */
 	char *root_port; /* through which it reaches host memory, and what that link carries */
 	struct vd_real root_port_gbps;

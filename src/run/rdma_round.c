@@ -229,6 +229,9 @@ static void note_end(struct vd_flow_end *end, const struct vd_offered_nic *nic,
 		return;
 	if (!vd_same(end->gpu, outcome->gpu))
 		end->gpu_pcie_gbps.known = false;
+	/* Where GPUs are equally near, as in a flat guest, the one that is left is still shared. */
+	if (vd_strings_has(&nic->nearest_gpus, end->gpu) && !vd_same(end->gpu, outcome->gpu))
+		end->gpu_borrowed = vd_bool(true);
 	vd_set(&end->gpu, outcome->gpu);
 	end->gpu_by_hand = nic->nearest_gpus.count && !vd_strings_has(&nic->nearest_gpus, end->gpu);
 }

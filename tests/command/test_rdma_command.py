@@ -5,6 +5,7 @@ import pytest
 
 from fake_nics import add_nic, machine, write
 from harness import vmdiag
+from whole_node import whole_node
 
 # The double's queue then lasts for most of a second, so a busy machine does not slow the flow.
 RATE = {"VD_FAKE_NIC_GBPS": 0.1}
@@ -123,6 +124,15 @@ def test_gpu_memory_never_falls_back_to_the_host(rdma):
     run = rdma("--gpu", "7")
     assert (run.status, run.result["flows"]) == (3, [])
     assert "7 is not among them" in skipped(run)
+
+
+def test_a_nic_whose_gpu_is_hidden_borrows_another(tmp_path):
+    env = whole_node(tmp_path) | RATE
+    env["VD_FAKE_GPUS"] = env["VD_FAKE_GPUS"].split(",")[0]
+    run = vmdiag("rdma", "--json", "--force", "--cuda", "-D", "0.1", "--no-follow-up", env=env)
+    senders = [flow["from"] for flow in run.result["evidence"]["rdma_runs"][0]["flows"]]
+    assert [(end["gpu"], end.get("gpu_borrowed")) for end in senders] == \
+        [(env["VD_FAKE_GPUS"], None), (env["VD_FAKE_GPUS"], True)]
 
 
 def test_a_blocked_gpu_path_is_not_taken_for_a_dead_peer(rdma):

@@ -315,7 +315,7 @@ TEST(nics_that_share_the_one_visible_gpu_are_only_a_note)
 	struct vd_rdma_run *run = RUN(.gbps = { 80, 60, 30, 30 }, .source = GPU, .target = GPU);
 
 	for (int i = 1; i < RAILS; i++)
-		run->flows.at[i].from.gpu_by_hand = true;
+		run->flows.at[i].from.gpu_borrowed = vd_bool(true);
 	JUDGE(r);
 	assert_int_equal(vd_result_count(r, VD_ERROR) + vd_result_count(r, VD_WARNING), 0);
 	assert_has(assert_found(r, VD_SHARED_UPLINK)->fix.at[0].text, "every GPU visible");
