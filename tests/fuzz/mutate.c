@@ -4,6 +4,8 @@
 #include <ctype.h>
 
 #define MOST_CHANGES 4
+/* Most facts matter to one rule or none, and a run costs the same however many have changed. */
+#define MOST_FACTS_CHANGED 24
 
 static const char *const numbers[] = {
 	"0",
@@ -102,7 +104,7 @@ static bool mutate_result(struct vd_buffer *input, struct vd_rng *rng)
 
 	if (!evidence)
 		return false;
-	for (size_t left = 1 + vd_rng_below(rng, MOST_CHANGES); left; left--)
+	for (size_t left = 1 + vd_rng_below(rng, MOST_FACTS_CHANGED); left; left--)
 		fuzz_mutate_json(&vd_evidence_type, evidence, rng);
 
 	vd_autofree char *text =

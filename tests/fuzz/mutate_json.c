@@ -67,6 +67,12 @@ static json_t *new_value(const struct vd_field *field, struct vd_rng *rng)
 		return json_real(fuzz_pick(rng, reals));
 	case VD_KIND_ENUM:
 		return new_name(field->names, rng);
+	case VD_KIND_INT:
+		return json_integer((int32_t)fuzz_pick(rng, integers));
+	case VD_KIND_UINT:
+		return json_integer((uint32_t)fuzz_pick(rng, integers));
+	case VD_KIND_U64:
+		return json_sprintf("%llu", (unsigned long long)fuzz_pick(rng, integers));
 	default:
 		return json_integer(fuzz_pick(rng, integers));
 	}
@@ -91,11 +97,11 @@ static void mutate_list(const struct vd_field *field, json_t *list, struct vd_rn
 	}
 }
 
-static void mutate_field(const struct vd_field *field, json_t *object, struct vd_rng *rng)
+static void mutate_field(const struct vd_type *type, const struct vd_field *field, json_t *object, struct vd_rng *rng)
 {
 	json_t *old = json_object_get(object, field->key);
 
-	if (old && !vd_rng_below(rng, 3)) {
+	if (old && !vd_same(field->key, type->key) && !vd_rng_below(rng, 3)) {
 		json_object_del(object, field->key);
 	} else if (field->kind >= VD_KIND_STRINGS && field->kind <= VD_KIND_LIST) {
 		if (!json_is_array(old))
@@ -140,5 +146,14 @@ void fuzz_mutate_json(const struct vd_type *type, json_t *json, struct vd_rng *r
 
 	while (place->type->fields[count].key)
 		count++;
-	mutate_field(&place->type->fields[vd_rng_below(rng, count)], place->object, rng);
+
+	const struct vd_field *field = &place->type->fields[vd_rng_below(rng, count)];
+	/* Sums overflow, and lists come out empty, only if every object has the same change. */
+	bool all = !field->type && vd_rng_below(rng, 2);
+	uint64_t seed = vd_rng_next(rng);
+
+	vd_for_each(other, &places) {
+		if (other == place || (all && other->type == place->type))
+			mutate_field(place->type, field, other->object, &(struct vd_rng){ seed });
+	}
 }

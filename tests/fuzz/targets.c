@@ -1,7 +1,7 @@
 /*
  * The targets that read files. An input may hold several files: a form feed starts the next, and
- * the letter after it marks it as the command line would (h, v, b, a), or as the baseline (B). The
- * letter r redacts the evidence.
+ * the letter after it marks it as the command line would (h, v, b, a), or as the baseline (B).
+ * The input's length chooses the report's format, and whether the evidence is redacted.
  */
 #include "fuzz.h"
 
@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #define MOST_FILES 8
+#define REDACT_ONE_IN 5
 
 static const struct vd_kind *const families[] = {
 	vd_topo_kinds, vd_pci_kinds, vd_nccl_kinds, vd_net_kinds, vd_gpu_kinds,
@@ -132,7 +133,7 @@ static bool fuzz_files(const char *target, const char *bytes, size_t size_bytes)
 {
 	vd_auto(vd_evidence) struct vd_evidence *evidence = vd_new(struct vd_evidence);
 	bool any_kind = vd_same(target, "files") || vd_same(target, "result");
-	bool taken = false, redact = false;
+	bool taken = false;
 	size_t at = 0;
 
 	for (int number = 0; number < MOST_FILES && at < size_bytes; number++) {
@@ -151,13 +152,12 @@ static bool fuzz_files(const char *target, const char *bytes, size_t size_bytes)
 				    read_as(target, into, bytes + at, length, &origin);
 		if (letter == 'B')
 			vd_set(&evidence->baseline_file, path);
-		redact |= letter == 'r';
 		at += length;
 	}
 	if (!taken)
 		return false;
 	vd_files_settle(evidence);
-	if (redact)
+	if (size_bytes % REDACT_ONE_IN == 0)
 		vd_evidence_redact(evidence);
 	fuzz_verdict(evidence, size_bytes);
 	return true;
