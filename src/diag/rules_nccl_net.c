@@ -415,7 +415,8 @@ static const struct vd_nccl_nic *nic_by_mtu(const struct vd_nccl_job *job, int s
 	vd_for_each(host, &job->hosts) {
 		vd_for_each(nic, &host->nics) {
 			if (!nic->mtu_bytes.known || is_odd_one(host, nic) ||
-			    (found && sign * nic->mtu_bytes.value <= sign * found->mtu_bytes.value))
+			    (found && sign * (double)nic->mtu_bytes.value <=
+					      sign * (double)found->mtu_bytes.value))
 				continue;
 			found = nic;
 			*on = host;

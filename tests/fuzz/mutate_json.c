@@ -97,7 +97,8 @@ static void mutate_list(const struct vd_field *field, json_t *list, struct vd_rn
 	}
 }
 
-static void mutate_field(const struct vd_type *type, const struct vd_field *field, json_t *object, struct vd_rng *rng)
+static void mutate_field(const struct vd_type *type, const struct vd_field *field, json_t *object,
+			 struct vd_rng *rng)
 {
 	json_t *old = json_object_get(object, field->key);
 
@@ -123,6 +124,8 @@ static const struct place *pick_place(const struct places *places, struct vd_rng
 
 	vd_for_each(place, places)
 		vd_strings_add_once(&types, place->type->name);
+	if (!types.count)
+		return NULL;
 
 	const char *type = types.at[vd_rng_below(rng, types.count)];
 
@@ -139,11 +142,11 @@ void fuzz_mutate_json(const struct vd_type *type, json_t *json, struct vd_rng *r
 	size_t count = 1;
 
 	find_places(type, json, &places);
-	if (!places.count)
-		return;
 
 	const struct place *place = pick_place(&places, rng);
 
+	if (!place)
+		return;
 	while (place->type->fields[count].key)
 		count++;
 
