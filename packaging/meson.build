@@ -17,3 +17,8 @@ install_data('../README.md', '../LICENSE', install_dir: manual)
 foreach folder : ['docs', 'examples', 'deploy']
   install_subdir('..' / folder, install_dir: manual)
 endforeach
+
+# packaging/tarball compiles this itself. It is here so that the warnings and linters cover it.
+if get_option('tools')
+  static_library('no_dns', 'no_dns.c')
+endif

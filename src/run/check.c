@@ -14,7 +14,7 @@
 /* A window must hold this many messages for their count to give the rate within a few percent. */
 #define MESSAGES_PER_WINDOW 32
 /* On such a link, no more than this share of a window is queued: it must drain afterwards. */
-#define QUEUED_SHARE 0.25
+#define QUEUED_SHARE 0.125
 #define LEAST_DEPTH 4
 #define MOST_DEPTH 128
 #define QUICK_REASON "--quick leaves it out"

@@ -129,6 +129,33 @@ TEST(a_fault_on_a_machine_that_took_no_part_costs_nothing)
 	assert_found(result, VD_UNEXPLAINED_LOSS);
 }
 
+TEST(a_rail_that_missed_one_bunch_of_completions_is_not_slow)
+{
+	static const struct {
+		double gap_s;
+		size_t alarms;
+	} runs[] = { { 0.001, 1 }, { 0.125, 0 } };
+
+	for (size_t i = 0; i < VD_COUNT(runs); i++) {
+		struct ladder_model model = ladder_healthy();
+
+		ladder_slow(&model, 1U << VD_STEP_BOTH_DIRECTIONS, 1, 0.8);
+
+		vd_auto(vd_evidence) struct vd_evidence *evidence =
+			ladder_measure(&model, 0, &(struct vd_rng){ 1 });
+
+		vd_for_each(run, &evidence->rdma_runs) {
+			run->load.seconds = 0.5;
+			vd_for_each(flow, &run->flows)
+				flow->longest_gap_s = vd_real(runs[i].gap_s);
+		}
+
+		vd_auto(vd_result) struct vd_result *result = vd_diagnose(evidence, VD_RULES_FLOWS);
+
+		assert_int_equal(alarms(result) > 0, runs[i].alarms);
+	}
+}
+
 TEST(a_limit_of_host_memory_alone_is_not_the_jobs_loss)
 {
 	struct ladder_model model = ladder_healthy();
@@ -211,6 +238,7 @@ RUN_TESTS(T(a_healthy_ladder_loses_nothing),
 	  T(a_loss_of_under_a_tenth_is_no_finding),
 	  T(gpus_on_slower_links_than_the_nics_lower_the_ceiling),
 	  T(a_fault_on_a_machine_that_took_no_part_costs_nothing),
+	  T(a_rail_that_missed_one_bunch_of_completions_is_not_slow),
 	  T(a_limit_of_host_memory_alone_is_not_the_jobs_loss),
 	  T(without_a_real_port_rate_the_loss_is_not_checked),
 	  T(simulated_ladders_rank_a_true_cause_first), T(the_plan_keeps_its_time_at_any_size))
