@@ -1,5 +1,7 @@
 if get_option('tools')
-  foreach source : run_command(list, '*.c', check: true).stdout().split()
+  foreach source : [
+    'rdma-loop.c',
+  ]
     executable(fs.stem(source), source, dependencies: core)
   endforeach
 endif

@@ -1,10 +1,11 @@
 fs = import('fs')
-list = ['sh', '-c', 'ls $0 2>/dev/null; true']
 if get_option('tools') or get_option('unit_tests')
   subdir('doubles')
 endif
 if get_option('tools')
-  foreach source : run_command(list, 'tools/*.c', check: true).stdout().split()
+  foreach source : [
+    'tools/gpu_export.c',
+  ]
     executable(fs.stem(source), source, dependencies: core)
   endforeach
 endif
@@ -12,9 +13,44 @@ if get_option('unit_tests')
   cmocka = dependency('cmocka')
   paths = ['-DTESTS_FOLDER="@0@"'.format(meson.current_source_dir()),
     '-DDOUBLES_FOLDER="@0@"'.format(meson.current_build_dir() / 'doubles')]
-  support = static_library('support', run_command(list, 'support/*.c', check: true).stdout().split(),
+  support = static_library('support', [
+    'support/check.c',
+    'support/fleet.c',
+    'support/gpu_verdict.c',
+    'support/ladder_model.c',
+    'support/sweep_model.c',
+  ],
     c_args: paths, dependencies: [core, cmocka])
-  foreach source : run_command(list, 'unit/test_*.c', check: true).stdout().split()
+  foreach source : [
+    'unit/test_base.c',
+    'unit/test_budget.c',
+    'unit/test_counters.c',
+    'unit/test_culprit.c',
+    'unit/test_fleet.c',
+    'unit/test_flow_meter.c',
+    'unit/test_gpu_library.c',
+    'unit/test_gpu_readers.c',
+    'unit/test_gpu_rules.c',
+    'unit/test_hostlist.c',
+    'unit/test_markdown_fit.c',
+    'unit/test_nccl_log.c',
+    'unit/test_node_facts.c',
+    'unit/test_pci.c',
+    'unit/test_perftest.c',
+    'unit/test_ports.c',
+    'unit/test_prometheus.c',
+    'unit/test_rails.c',
+    'unit/test_rank.c',
+    'unit/test_rules_flows.c',
+    'unit/test_schema.c',
+    'unit/test_stats.c',
+    'unit/test_sweep.c',
+    'unit/test_sweep_statistics.c',
+    'unit/test_term.c',
+    'unit/test_topo.c',
+    'unit/test_wire.c',
+    'unit/test_workers.c',
+  ]
     test(fs.stem(source), executable(fs.stem(source), source, c_args: paths, link_with: support,
         link_depends: doubles, dependencies: [core, cmocka]),
       protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 120)

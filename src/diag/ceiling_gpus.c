@@ -1,8 +1,8 @@
 /* Where the GPUs, and not the NICs, bound what a node can move. */
 #include "diag/ceiling.h"
 
-#include "diag/gpu_view.h"
 #include "diag/pci_role.h"
+#include "diag/views/gpu.h"
 #include "pci/identity.h"
 #include "pci/tree.h"
 

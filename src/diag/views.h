@@ -5,17 +5,17 @@
 #ifndef VD_DIAG_VIEWS_H
 #define VD_DIAG_VIEWS_H
 
-#include "diag/budget_view.h"
-#include "diag/compare_view.h"
-#include "diag/counters_view.h"
-#include "diag/fleet_view.h"
-#include "diag/gpu_view.h"
-#include "diag/nccl_view.h"
-#include "diag/paths_view.h"
-#include "diag/pci_view.h"
-#include "diag/rdma_view.h"
-#include "diag/sweep_view.h"
-#include "diag/topo_view.h"
+#include "diag/views/budget.h"
+#include "diag/views/compare.h"
+#include "diag/views/counters.h"
+#include "diag/views/fleet.h"
+#include "diag/views/gpu.h"
+#include "diag/views/nccl.h"
+#include "diag/views/paths.h"
+#include "diag/views/pci.h"
+#include "diag/views/rdma.h"
+#include "diag/views/sweep.h"
+#include "diag/views/topo.h"
 
 /* Made in this order, so each may use those above it. A view may point into the evidence. */
 struct vd_views {

@@ -1,4 +1,4 @@
-/* Counters on many nodes: the leader's side of run/job_counters.c. */
+/* Counters on many nodes: the leader's side of run/jobs/counters.c. */
 #include "run/counters.h"
 
 #include "base/clock.h"

@@ -6,7 +6,7 @@
 #include "diag/result.h"
 #include "pci/lspci.h"
 #include "run/files_parts.h"
-#include "run/kinds_nccl.h"
+#include "run/kinds/nccl.h"
 
 #include <ctype.h>
 

@@ -2,7 +2,7 @@
 #ifndef VD_RUN_SWEEP_PLAN_H
 #define VD_RUN_SWEEP_PLAN_H
 
-#include "diag/sweep_judge.h"
+#include "diag/views/sweep_judge.h"
 
 #define VD_SWEEP_DEFAULT_REPEATS 15
 #define VD_SWEEP_BASELINE_REPEATS 3 /* when there is nothing to compare */

@@ -3,7 +3,7 @@
 #define VD_RUN_SWEEP_RANKS_H
 
 #include "nccl/bench.h"
-#include "run/job_nccl.h"
+#include "run/jobs/nccl.h"
 #include "run/sweep.h"
 
 struct vd_rank_place {

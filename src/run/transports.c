@@ -1,7 +1,7 @@
 #include "run/transports.h"
 
 #include "base/clock.h"
-#include "diag/paths_view.h"
+#include "diag/views/paths.h"
 #include "run/gpu.h"
 
 #define ANSWER_MS 30000

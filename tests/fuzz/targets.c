@@ -11,7 +11,7 @@
 #include "run/files.h"
 #include "run/files_parts.h"
 #include "run/files_text.h"
-#include "run/kinds_nccl.h"
+#include "run/kinds/nccl.h"
 
 #include <stdio.h>
 #include <sys/mman.h>

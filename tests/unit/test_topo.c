@@ -15,7 +15,7 @@
 	"subsystem_vendor=\"0x1000\" subsystem_device=\"0xa096\" " LINK ">" inner "</pci>"
 #define GPU(bus, dev, sm, links)                                                                \
 	PCI(bus, "<gpu dev=\"" #dev "\" sm=\"" #sm "\" rank=\"" #dev "\" gdr=\"1\">" links "</" \
-											   "gpu>")
+		 "gpu>")
 #define NIC(bus, dev, mbps)                                                               \
 	PCI(bus, "<nic><net name=\"mlx5_" #dev "\" dev=\"" #dev "\" speed=\"" #mbps "\" " \
 		 "port=\"1\" guid=\"0x" #bus "00000003c288a0\" gdr=\"1\"/></nic>")

@@ -1,0 +1,301 @@
+/* GPU health: memory errors, slowdown, Xids, a driver that does not answer, and DCGM's verdict. */
+#include "diag/rules/gpu_common.h"
+
+#define MOST_CITED 24
+
+static bool judge_ecc(const struct vd_gpu_info *gpu, struct vd_verdict *v)
+{
+	if (gpu->ecc_uncorrected.value > 0) {
+		struct vd_finding *f = vd_found(v, VD_OBSERVED, gpu->busid,
+						"GPU memory had errors that ECC could not correct. "
+						"Jobs on it crash or lose data.");
+
+		vd_cite(f, "%s: %lld uncorrected since the driver was loaded", gpu->busid,
+			(long long)gpu->ecc_uncorrected.value);
+		vd_gpu_advise_reset(f, gpu->busid);
+	}
+	return gpu->ecc_uncorrected.known;
+}
+
+static bool check_ecc(const struct vd_machine *m, struct vd_verdict *v)
+{
+	return vd_gpu_judge_each(m, v, judge_ecc, "ECC counts (off, unsupported or left out)",
+				 true);
+}
+
+static bool judge_rows(const struct vd_gpu_info *gpu, struct vd_verdict *v)
+{
+	struct vd_finding *f;
+
+	if (vd_is_true(gpu->remap_failed)) {
+		f = vd_found_as(
+			v, VD_ERROR, VD_OBSERVED, gpu->busid,
+			"A GPU failed to replace a bad row of its memory, which stays in use.");
+		vd_cite(f, "%s: a remapping failure occurred", gpu->busid);
+		vd_fix(f, VD_AT_HOST,
+		       "Drain the node and replace the GPU. A reset does not cure this.");
+	} else if (vd_is_true(gpu->remap_pending) || vd_is_true(gpu->retirement_pending)) {
+		f = vd_found_as(
+			v, VD_WARNING, VD_OBSERVED, gpu->busid,
+			"A GPU has marked bad memory, and replaces it only at its next reset.");
+		vd_cite(f, "%s: %s is pending", gpu->busid,
+			gpu->remap_pending.value ? "a row remapping" : "a page retirement");
+		vd_gpu_advise_reset(f, gpu->busid);
+	}
+	return gpu->remap_failed.known || gpu->retirement_pending.known || gpu->remap_pending.value;
+}
+
+static bool check_rows(const struct vd_machine *m, struct vd_verdict *v)
+{
+	return vd_gpu_judge_each(m, v, judge_rows, "state of row remapping", true);
+}
+
+static bool judge_slowdown(const struct vd_gpu_info *gpu, struct vd_verdict *v)
+{
+	static const struct {
+		int bits;
+		const char *cause, *fix;
+	} kinds[] = {
+		{ VD_GPU_CLOCK_SW_THERMAL | VD_GPU_CLOCK_HW_THERMAL, "it is too hot",
+		  "Check the fans, airflow and heat sink, or the flow of coolant." },
+		{ VD_GPU_CLOCK_POWER_BRAKE, "the power supply has pulled its brake",
+		  "Check the power supplies and cables, and the BMC's event log." },
+		/* Set along with either hardware cause above, so it counts only alone. */
+		{ VD_GPU_CLOCK_HW_SLOWDOWN, "its hardware protection has cut in",
+		  "Check cooling and power, and the BMC's event log." },
+	};
+	int64_t reasons = gpu->clock_event_reasons.value;
+	bool explained = false;
+
+	for (size_t i = 0; i < VD_COUNT(kinds); i++) {
+		if (!(reasons & kinds[i].bits) ||
+		    (explained && kinds[i].bits == VD_GPU_CLOCK_HW_SLOWDOWN))
+			continue;
+
+		struct vd_finding *f = vd_found(
+			v, VD_OBSERVED, gpu->busid,
+			"A GPU has lowered its clocks because %s. Every rank waits for it.",
+			kinds[i].cause);
+		vd_autofree char *heat =
+			vd_format(", at %lld C", (long long)gpu->temperature_celsius.value);
+
+		vd_cite(f, "%s: clock event reasons 0x%llx%s", gpu->busid,
+			(unsigned long long)reasons, gpu->temperature_celsius.known ? heat : "");
+		vd_fix(f, VD_AT_HOST, kinds[i].fix);
+		explained = true;
+	}
+	return gpu->clock_event_reasons.known;
+}
+
+static bool check_slowdown(const struct vd_machine *m, struct vd_verdict *v)
+{
+	return vd_gpu_judge_each(m, v, judge_slowdown, "clock event reasons", true);
+}
+
+enum xid_class {
+	XID_UNKNOWN,
+	XID_APPLICATION,
+	XID_WATCH,
+	XID_FATAL
+};
+
+static const struct xid_meaning {
+	int code;
+	enum xid_class class;
+	const char *meaning;
+} xid_meanings[] = {
+	{ 13, XID_APPLICATION, "a kernel raised an exception" },
+	{ 31, XID_APPLICATION, "a kernel used a bad address" },
+	{ 43, XID_APPLICATION, "a faulty program was stopped" },
+	{ 45, XID_APPLICATION, "work was cleaned up after an earlier error or a kill" },
+	{ 48, XID_FATAL, "a double-bit memory error" },
+	{ 63, XID_WATCH, "bad memory was marked for replacement" },
+	{ 64, XID_FATAL, "bad memory could not be replaced" },
+	{ 74, XID_FATAL, "an NVLink error" },
+	{ 79, XID_FATAL, "the GPU has fallen off the bus" },
+	{ 92, XID_WATCH, "a high rate of corrected memory errors" },
+	{ 94, XID_WATCH, "a memory error, contained in one program" },
+	{ 95, XID_FATAL, "a memory error that was not contained" },
+	{ 119, XID_FATAL, "the GPU's firmware (GSP) did not answer" },
+	{ 120, XID_FATAL, "an error in the GPU's firmware (GSP)" },
+	{ 140, XID_FATAL, "an unrecovered memory error" },
+	{ 0, XID_UNKNOWN, "not classified" },
+};
+
+static const struct {
+	enum vd_severity severity;
+	const char *summary;
+} xid_verdicts[] = {
+	[XID_UNKNOWN] = { VD_NOTE, "The driver logged an Xid that vmdiag does not classify. "
+				   "NVIDIA's Xid catalogue tells what it means." },
+	[XID_APPLICATION] = { VD_NOTE,
+			      "The driver logged an Xid that is mostly the application's doing." },
+	[XID_WATCH] = { VD_WARNING, "The driver logged a GPU memory fault that it could handle." },
+	[XID_FATAL] = { VD_ERROR, "The driver logged a fault of the GPU's hardware or firmware." },
+};
+
+static void report_xid(const struct vd_gpu_xid *xid, struct vd_verdict *v)
+{
+	const struct xid_meaning *known = xid_meanings;
+
+	while (known->code && known->code != xid->code)
+		known++;
+
+	struct vd_finding *f = vd_found_as(v, xid_verdicts[known->class].severity, VD_OBSERVED,
+					   xid->busid, "%s", xid_verdicts[known->class].summary);
+
+	if (f->evidence.count < MOST_CITED) {
+		vd_cite(f, "%s: Xid %d (%s), %d time%s", xid->busid, xid->code, known->meaning,
+			xid->count, vd_plural((size_t)xid->count));
+		if (xid->message)
+			vd_cite(f, "%s", xid->message);
+	}
+	if (xid->code == VD_XID_OFF_THE_BUS)
+		vd_fix(f, VD_AT_HOST,
+		       "Drain the node and cycle its power. If the fault returns, check the GPU's "
+		       "seating, power and cooling, or replace it.");
+	else if (known->class >= XID_WATCH)
+		vd_gpu_advise_reset(f, xid->busid);
+	else if (known->class == XID_APPLICATION)
+		vd_fix(f, VD_AT_JOB,
+		       "Run the program under compute-sanitizer. Suspect the GPU only if other "
+		       "programs fail on it too.");
+}
+
+static bool check_xids(const struct vd_machine *m, struct vd_verdict *v)
+{
+	const struct vd_gpu_facts *facts = m->gpu;
+
+	if (!facts || (!facts->kernel_log_read && !facts->kernel_log_error))
+		return vd_no_evidence(v, "needs the output of dmesg");
+	if (!facts->gpus.count && !facts->xids.count && !facts->driver_version)
+		return vd_no_evidence(v, "nothing shows an NVIDIA GPU");
+	if (!facts->kernel_log_read) {
+		vd_not_checked(v, "%s", facts->kernel_log_error);
+		return false;
+	}
+
+	bool driven = facts->driver_version || !facts->gpus.count || facts->xids.count;
+
+	vd_for_each(gpu, &facts->gpus)
+		driven |= !vd_has(gpu->driver, "vfio");
+	vd_for_each(xid, &facts->xids) {
+		if (xid->busid)
+			report_xid(xid, v);
+	}
+	return driven || vd_no_evidence(v, "%s", vd_gpu_why_unknown(m));
+}
+
+static void report_silent_driver(const struct vd_machine *m, struct vd_verdict *v)
+{
+	bool hung = m->gpu->nvml == VD_NVML_HUNG;
+	struct vd_finding *f =
+		vd_found(v, VD_OBSERVED, m->name, "%s",
+			 hung ? "The NVIDIA driver does not answer. Jobs that touch a "
+				"GPU will hang as well." :
+				"The NVIDIA driver is loaded but cannot be used.");
+
+	vd_cite(f, "%s", vd_or(m->gpu->nvml_error, "NVML gave no answer"));
+	if (hung)
+		vd_fix(f, VD_AT_GUEST,
+		       "If nvidia-smi answers, only slowly, keep the driver attached to the GPUs.",
+		       .command = "nvidia-smi -pm 1", .undo = "nvidia-smi -pm 0");
+	vd_fix(f, VD_AT_HOST, "Drain the node, look for Xids in dmesg, and reboot.");
+}
+
+/* A GPU that failed to start is simply not listed. One that is listed has started since. */
+static void judge_reach(const struct vd_gpu_info *gpu, struct vd_verdict *v)
+{
+	struct vd_finding *f;
+
+	if (gpu->unreachable)
+		f = vd_found(v, VD_OBSERVED, gpu->busid, "The driver cannot reach a GPU.");
+	else if (gpu->init_failure && !gpu->memory_bytes.known)
+		f = vd_found(v, v->machine->gpu->attached.known ? VD_OBSERVED : VD_SUSPECTED,
+			     gpu->busid,
+			     "The driver failed to start a GPU, so jobs do not see it.");
+	else
+		return;
+	vd_cite(f, "%s: %s", gpu->busid, vd_or(gpu->unreachable, gpu->init_failure));
+	vd_fix(f, VD_AT_HOST,
+	       "Drain the node and cycle its power. Replace the GPU if the fault returns.");
+}
+
+static bool check_responsive(const struct vd_machine *m, struct vd_verdict *v)
+{
+	bool answered = false;
+
+	if (!m->gpu)
+		return vd_no_evidence(v, "%s", vd_gpu_why_unknown(m));
+	if (m->gpu->nvml == VD_NVML_HUNG || m->gpu->nvml == VD_NVML_FAILED)
+		report_silent_driver(m, v);
+	vd_for_each(gpu, &m->gpu->gpus) {
+		answered |= gpu->memory_bytes.known;
+		judge_reach(gpu, v);
+	}
+	if (m->gpu->cut_short)
+		vd_not_checked(v, "%s", m->gpu->cut_short);
+	return answered || vd_no_evidence(v, "%s", vd_gpu_why_unknown(m));
+}
+
+/* DCGM numbers GPUs as NVML does. */
+static char *dcgm_subject(const struct vd_machine *m, const struct vd_dcgm_test *test)
+{
+	int64_t index;
+
+	if (!test->gpus)
+		return vd_copy(m->name);
+	vd_for_each(gpu, &m->gpu->gpus) {
+		if (gpu->index.known && vd_parse_i64(test->gpus, &index) &&
+		    index == gpu->index.value)
+			return vd_copy(gpu->busid);
+	}
+	return vd_format("GPU %s", test->gpus);
+}
+
+static void report_dcgm_test(const struct vd_machine *m, const struct vd_dcgm_test *test,
+			     struct vd_verdict *v)
+{
+	vd_autofree char *subject = dcgm_subject(m, test);
+	bool failed = test->status == VD_DCGM_FAIL;
+	struct vd_finding *f = vd_found_as(v, failed ? VD_ERROR : VD_WARNING, VD_MEASURED, subject,
+					   "NVIDIA's diagnostic, dcgmi diag, %s.",
+					   failed ? "failed a test" : "gave a warning");
+	vd_autofree char *said = vd_strings_join(&test->messages, " ");
+
+	if (f->evidence.count < MOST_CITED)
+		vd_cite(f, "%s, test %s: %s", subject, vd_or(test->name, "unnamed"),
+			*said ? said : "no reason given");
+	vd_fix(f, VD_AT_HOST,
+	       "Do what DCGM's message says. For a fault of the hardware, drain the node and "
+	       "reset the GPU, and replace it if the test fails again.");
+}
+
+static bool check_dcgm(const struct vd_machine *m, struct vd_verdict *v)
+{
+	const struct vd_dcgm_result *dcgm = m->gpu ? m->gpu->dcgm : NULL;
+	bool ran = false;
+
+	if (!dcgm)
+		return vd_no_evidence(v, "run vmdiag gpu --dcgm 1");
+	vd_for_each(test, &dcgm->tests) {
+		ran |= test->status != VD_DCGM_SKIP;
+		if (test->status >= VD_DCGM_WARN)
+			report_dcgm_test(m, test, v);
+	}
+	if (dcgm->error || !ran)
+		vd_not_checked(v, "%s", vd_or(dcgm->error, "DCGM skipped every test"));
+	return ran;
+}
+
+const struct vd_rule vd_gpu_rules[] = {
+	{ VD_GPU_UNRESPONSIVE, .each = check_responsive },
+	{ VD_GPU_ECC, .each = check_ecc },
+	{ VD_GPU_XID, .each = check_xids },
+	{ VD_GPU_ROWS_REMAPPED, .each = check_rows },
+	{ VD_GPU_SLOWDOWN, .each = check_slowdown },
+	{ VD_GPU_DCGM_FAILED, .each = check_dcgm },
+	{ .more = vd_gpu_link_rules },
+	{ .more = vd_gpu_copy_rules },
+	{ 0 },
+};

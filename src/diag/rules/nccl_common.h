@@ -1,0 +1,61 @@
+/* What the rules on NCCL's jobs share. */
+#ifndef VD_DIAG_RULES_NCCL_COMMON_H
+#define VD_DIAG_RULES_NCCL_COMMON_H
+
+#include "diag/rules.h"
+#include "diag/views/nccl_hosts.h"
+
+#define VD_NCCL_NEEDS_LOG "needs a log with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,GRAPH,NET"
+/* A fall counts when it is over a tenth. */
+#define VD_NCCL_KEPT_SHARE 0.9
+/* The loss_share of a fault that stops the job. */
+#define VD_NCCL_ALL_LOST vd_real(1.0)
+
+/* One host of one job. */
+struct vd_nccl_site {
+	const struct vd_nccl_run *run;
+	const struct vd_nccl_job *job;
+	const struct vd_nccl_host *host;
+};
+
+/* These call `check` on each, and say whether any call had evidence to judge. */
+bool vd_nccl_each_run(struct vd_verdict *v,
+		      bool (*check)(struct vd_verdict *v, const struct vd_nccl_run *run));
+/* Only hosts of jobs that span nodes. */
+bool vd_nccl_each_site(struct vd_verdict *v,
+		       bool (*check)(struct vd_verdict *v, const struct vd_nccl_site *site));
+
+/* A row's function, from a check of one run or of one site. */
+#define VD_NCCL_RULE(name, each, check)                                     \
+	static bool name(const struct vd_evidence *e, struct vd_verdict *v) \
+	{                                                                   \
+		(void)e;                                                    \
+		return each(v, check);                                      \
+	}
+
+/* Cites a line of a job's output, unless enough are cited already. Both may be NULL. */
+void vd_nccl_cite(struct vd_finding *f, const char *host, const char *line);
+/* Whether a rule that ran before reported the cause as a warning or an error. */
+bool vd_nccl_already(const struct vd_verdict *v, enum vd_cause_id cause);
+/* Whether the run measured the network, and found it full. */
+bool vd_nccl_at_ceiling(const struct vd_nccl_run *run);
+bool vd_nccl_is_set(const struct vd_settings *settings, const char *name, const char *value);
+/* Whether NCCL_NET_GDR_LEVEL turns GPUDirect RDMA off. */
+bool vd_nccl_gdr_turned_off(const struct vd_settings *settings);
+/* Whether it does so for this host's pairs by asking for a nearness that they lack. */
+bool vd_nccl_gdr_level_too_strict(const struct vd_nccl_job *job, const struct vd_nccl_host *host);
+bool vd_nccl_p2p_turned_off(const struct vd_settings *settings);
+/* Whether the log shows that the drivers could do GPUDirect RDMA. */
+bool vd_nccl_drivers_offer_gdr(const struct vd_nccl_host *host);
+/* The fix that takes a variable away, with the way back. */
+void vd_nccl_advise_unset(struct vd_finding *f, const char *text, const char *name,
+			  const char *value);
+
+/* rules/nccl_runs.c. The ratio of a run's speed to that of its twin without the variable. */
+struct vd_real vd_nccl_effect_of(const struct vd_verdict *v, const struct vd_nccl_run *run,
+				 const char *name, const struct vd_nccl_run **twin);
+
+extern const struct vd_rule vd_nccl_net_rules[], vd_nccl_gdr_rules[], vd_nccl_graph_rules[],
+	vd_nccl_failure_rules[], vd_nccl_setting_rules[], vd_nccl_run_rules[], vd_nccl_gpu_rules[];
+
+#endif

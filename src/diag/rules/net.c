@@ -1,0 +1,116 @@
+#include "diag/rules/net.h"
+
+const struct vd_port *vd_net_port(const struct vd_machine *m, const char *name)
+{
+	const struct vd_port *port = vd_ports_find(m->ports, name);
+
+	return port ? port : vd_ports_find_netdev(m->ports, name);
+}
+
+static bool is_excluded(const struct vd_net_jobs *jobs, const struct vd_port *port)
+{
+	bool excluded = false;
+
+	vd_for_each(job, jobs) {
+		const char *hca = vd_settings_get(job->settings, "NCCL_IB_HCA");
+
+		if ((hca || job->job) && vd_port_matches_hca(port, hca))
+			return false;
+		excluded |= hca != NULL;
+	}
+	return excluded;
+}
+
+struct vd_port_roles vd_net_rails(const struct vd_evidence *evidence, const struct vd_machine *m)
+{
+	struct vd_port_roles roles = vd_ports_roles(m->ports);
+	vd_autoarray struct vd_net_jobs jobs = { 0 };
+	size_t chosen = 0;
+
+	if (roles.count)
+		jobs = vd_net_jobs_on(evidence, m);
+	/* A list that picks no rail is a fault of its own, and does not excuse the rails. */
+	vd_for_each(role, &roles)
+		chosen += role->use == VD_PORT_RAIL && !is_excluded(&jobs, role->port);
+	for (size_t i = roles.count; i--;) {
+		if (roles.at[i].use != VD_PORT_RAIL ||
+		    (chosen && is_excluded(&jobs, roles.at[i].port)))
+			vd_remove(&roles, i);
+	}
+	return roles;
+}
+
+static bool is_one_of_several(const struct vd_verdict *v)
+{
+	vd_for_each(other, &v->evidence->machines) {
+		if (other != v->machine && other->side == v->machine->side &&
+		    (other->ports || other->counters))
+			return true;
+	}
+	return false;
+}
+
+void vd_net_blame(struct vd_verdict *v, struct vd_finding *finding, const char *nic)
+{
+	const struct vd_port *port = vd_net_port(v->machine, nic);
+	struct vd_strings *subjects = &finding->subjects;
+	bool has_node =
+		subjects->count && vd_same(subjects->at[subjects->count - 1], v->machine->name);
+
+	/* The machine stays behind its NICs. */
+	if (has_node)
+		free(subjects->at[--subjects->count]);
+	vd_strings_add_once(subjects, nic);
+	if (is_one_of_several(v) && !vd_same(v->machine->name, "machine"))
+		vd_strings_add_once(subjects, v->machine->name);
+	/* An interface's name, or "NIC 1", would put the finding on no other finding's path. */
+	if (port)
+		vd_strings_add_once(&finding->nics, port->name);
+}
+
+void vd_net_costs(struct vd_finding *finding, double loss_share)
+{
+	finding->loss_share = vd_real(VD_MAX(finding->loss_share.value, loss_share));
+}
+
+char *vd_net_place(const struct vd_verdict *v, const char *source)
+{
+	if (!source && v->evidence->machines.count > 1)
+		source = v->machine->name;
+	return source ? vd_format("%s: ", source) : vd_copy("");
+}
+
+char *vd_net_quote(const char *netdev)
+{
+	return vd_shell_quote(netdev && *netdev ? netdev : "IF");
+}
+
+static bool ran_on(const struct vd_nccl_job *job, const struct vd_evidence *evidence,
+		   const struct vd_machine *m)
+{
+	bool names_a_machine = false;
+
+	vd_for_each(host, &job->hosts) {
+		if (vd_same(host->name, m->name))
+			return true;
+	}
+	/* A log and a prompt may spell a node's name differently. */
+	for (size_t i = 0; !m->unnamed && job->hosts.count && i < evidence->machines.count; i++)
+		names_a_machine |= vd_same(job->hosts.at[0].name, evidence->machines.at[i].name);
+	return !names_a_machine;
+}
+
+struct vd_net_jobs vd_net_jobs_on(const struct vd_evidence *evidence, const struct vd_machine *m)
+{
+	struct vd_net_jobs jobs = { 0 };
+
+	if (evidence->settings.count)
+		vd_push(&jobs)->settings = &evidence->settings;
+	vd_for_each(job, &evidence->nccl_jobs) {
+		if (ran_on(job, evidence, m))
+			*vd_push(&jobs) = (struct vd_net_job){ &job->settings, job };
+	}
+	if (m->node)
+		vd_push(&jobs)->settings = &m->node->settings;
+	return jobs;
+}

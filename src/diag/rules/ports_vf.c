@@ -1,0 +1,107 @@
+/* The finding on a limit that a host puts on a virtual function. */
+#include "diag/rules/net.h"
+
+#include "base/units.h"
+
+#include <inttypes.h>
+
+static const struct vd_vf_tie *tie_of_vf(const struct vd_verdict *v, const struct vd_vf *vf)
+{
+	vd_for_each(tie, &v->views->counters->virtual_functions) {
+		if (tie->vf == vf)
+			return tie;
+	}
+	return NULL;
+}
+
+/* The PF's own rate; else the rate that the guest sees; else the best of any rail. */
+static struct vd_real rate_behind(const struct vd_verdict *v, const struct vd_netdev *netdev,
+				  const struct vd_vf_tie *tie)
+{
+	const struct vd_port *port = vd_ports_find_netdev(v->machine->ports, netdev->name);
+	struct vd_real best = { 0 };
+
+	if (v->evidence->link_rate_gbps.known)
+		return v->evidence->link_rate_gbps;
+	if (!(port && port->rate_gbps.known) && tie)
+		port = vd_ports_find(tie->guest_machine->ports, tie->nic);
+	if (port && port->rate_gbps.known)
+		return port->rate_gbps;
+	vd_for_each(machine, &v->evidence->machines) {
+		for (size_t i = 0; machine->ports && i < machine->ports->ports.count; i++) {
+			if (machine->ports->ports.at[i].rate_gbps.value > best.value)
+				best = machine->ports->ports.at[i].rate_gbps;
+		}
+	}
+	return best;
+}
+
+static void judge_vf(struct vd_verdict *v, const struct vd_netdev *netdev, const struct vd_vf *vf)
+{
+	const struct vd_vf_tie *tie = tie_of_vf(v, vf);
+	struct vd_real rate = rate_behind(v, netdev, tie);
+	double limit_gbps = (double)vf->max_tx_mbps.value / 1e3;
+
+	if (rate.known && limit_gbps >= rate.value)
+		return;
+
+	vd_autofree char *place = vd_net_place(v, netdev->source);
+	vd_autofree char *name = vd_net_quote(netdev->name);
+	vd_autofree char *subject = vd_format("%s vf %d", name, vf->index);
+	vd_autofree char *command = vd_format("ip link set %s max_tx_rate 0", subject);
+	vd_autofree char *undo =
+		vd_format("ip link set %s max_tx_rate %" PRId64, subject, vf->max_tx_mbps.value);
+	struct vd_finding *finding =
+		vd_found(v, rate.known ? VD_OBSERVED : VD_SUSPECTED, subject,
+			 "The host caps what a VF may send, below the rate of its port. If that is "
+			 "the quota that was bought, state it with --link-rate.");
+
+	vd_cite(finding, "%s%s has max_tx_rate %s Gb/s, of the port's %s", place, subject,
+		vd_number_text(limit_gbps).text,
+		rate.known ? vd_number_text(rate.value).text : "unknown rate");
+	if (tie) {
+		vd_strings_add_once(&finding->subjects, tie->nic);
+		vd_cite(finding, "%s is %s in %s, by its %s", subject, tie->nic, tie->guest,
+			tie->matched_by);
+	}
+	if (rate.known)
+		vd_net_costs(finding, 1 - limit_gbps / rate.value);
+	vd_fix(finding, VD_AT_HOST, "Lift the limit.", .command = command, .undo = undo);
+}
+
+static bool is_any_vf_listed(const struct vd_evidence *evidence)
+{
+	vd_for_each(machine, &evidence->machines) {
+		for (size_t i = 0; machine->ports && i < machine->ports->netdevs.count; i++) {
+			if (machine->ports->netdevs.at[i].vfs.count)
+				return true;
+		}
+	}
+	return false;
+}
+
+bool vd_check_vf_limits(const struct vd_machine *m, struct vd_verdict *v)
+{
+	bool judged = false;
+
+	if (!m->ports)
+		return false;
+	vd_for_each(netdev, &m->ports->netdevs) {
+		vd_for_each(vf, &netdev->vfs) {
+			judged |= vf->max_tx_mbps.known;
+			if (vf->max_tx_mbps.value > 0)
+				judge_vf(v, netdev, vf);
+		}
+	}
+	vd_for_each(port, &m->ports->ports) {
+		if (vd_is_true(port->is_vf) && !port->pf_busid && !is_any_vf_listed(v->evidence)) {
+			vd_not_checked(v,
+				       "only the host sees a VF's rate limit; run 'vmdiag capture' "
+				       "or 'ip link' there");
+			break;
+		}
+		judged |= vd_is_false(port->is_vf) && !is_any_vf_listed(v->evidence);
+	}
+	return judged ||
+	       vd_no_evidence(v, "no VF was listed; on a host, add the output of 'ip link'");
+}

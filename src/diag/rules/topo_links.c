@@ -1,0 +1,352 @@
+/* Rules on the links of a tree: PCIe speeds that NCCL misreads, and NVLinks that are missing. */
+#include "diag/rules/topo.h"
+
+#include "base/units.h"
+#include "topo/devices.h"
+#include "topo/model.h"
+
+static const struct vd_topo_node *linked_node(const struct vd_topo_tree *tree, int device)
+{
+	const struct vd_topo_node *node = vd_topo_at(tree, device);
+
+	return node->kind == VD_TOPO_NET ? vd_topo_at(tree, node->parent) : node;
+}
+
+static const struct vd_topo_node *slower(const struct vd_topo_node *a, const struct vd_topo_node *b)
+{
+	return !a || vd_topo_link_gbytes_s(b) < vd_topo_link_gbytes_s(a) ? b : a;
+}
+
+/* The host's link for a GPU or net; where it is not sure which that is, the slowest it could be. */
+static const struct vd_topo_node *host_link_of_device(const struct vd_topology *t, int device)
+{
+	const struct vd_topo_tree *host = t->host->model;
+	enum vd_topo_kind kind = vd_topo_at(t->model, device)->kind;
+	int sure = vd_topo_sure_twin(t->match, device);
+	bool rail = kind == VD_TOPO_NET && vd_topo_is_rail(t->model, device);
+	const struct vd_topo_node *slowest = NULL;
+
+	if (sure != VD_TOPO_NONE)
+		return linked_node(host, sure);
+	if (vd_topo_at(t->model, device)->socket)
+		return NULL;
+	vd_topo_each(i, host, kind)
+		if (!rail || vd_topo_is_rail(host, i) ||
+		    vd_topo_at(host, i)->speed_mbps.value ==
+			    vd_topo_at(t->model, device)->speed_mbps.value)
+			slowest = slower(slowest, linked_node(host, i));
+	return slowest;
+}
+
+static const struct vd_topo_node *host_link(const struct vd_topology *t, int index)
+{
+	const struct vd_topo_node *node = vd_topo_at(t->model, index), *slowest = NULL;
+
+	if (!t->host)
+		return NULL;
+	if (node->kind == VD_TOPO_GPU)
+		return host_link_of_device(t, index);
+	if (node->kind == VD_TOPO_SWITCH) {
+		vd_topo_each(i, t->host->model, VD_TOPO_SWITCH)
+			slowest = slower(slowest, vd_topo_at(t->host->model, i));
+		return slowest;
+	}
+	vd_topo_each(net, t->model, VD_TOPO_NET)
+		if (vd_topo_at(t->model, net)->parent == index)
+			return host_link_of_device(t, net);
+	return NULL;
+}
+
+/* Without a host: what the GPUs can do, since the rest of a board is built to match them. */
+static int likely_generation(const struct vd_topo_tree *model)
+{
+	int generation = 0;
+
+	vd_topo_each(i, model, VD_TOPO_GPU) {
+		const struct vd_topo_node *gpu = vd_topo_at(model, i);
+		int meant = vd_topo_generation_meant(gpu->link_speed);
+
+		if (!meant)
+			meant = gpu->sm.value >= 90 ? 5 : 3 + (gpu->sm.value >= 80);
+		generation = VD_MAX(generation, meant);
+	}
+	return generation;
+}
+
+/* Gives the reason why NCCL reads the node's link too low, having put the link right. */
+static const char *correct_link(const struct vd_topology *t, int index, struct vd_topo_node *node)
+{
+	const struct vd_topo_node *real = host_link(t, index);
+	bool unread = !vd_topo_generation_read(node->link_speed);
+	/* No GPU server has a link that can do only 2.5 GT/s x1; QEMU's ports say that they do. */
+	bool emulated = (t->is_guest || vd_topo_is_qemu_switch(node)) && vd_topo_width(node) == 1 &&
+			vd_topo_generation_meant(node->link_speed) == 1;
+	int meant = emulated ? 0 : vd_topo_generation_meant(node->link_speed);
+
+	if (real && vd_topo_generation_read(real->link_speed))
+		vd_topo_set_link(node, real->link_speed, real->link_width);
+	else if (emulated || unread)
+		vd_topo_set_link(node,
+				 vd_topo_speed_text(meant ? meant : likely_generation(t->model)),
+				 emulated ? vd_int(VD_TOPO_FULL_WIDTH) : node->link_width);
+	if (emulated)
+		return "an emulated port reports 2.5 GT/s x1";
+	return unread ? "NCCL cannot read its speed, and takes Gen3" :
+			"it is shown slower than on the host";
+}
+
+/* An onboard or emulated Ethernet port is as slow as it says. */
+static bool holds_only_sockets(const struct vd_topo_tree *tree, int nic)
+{
+	vd_topo_each(net, tree, VD_TOPO_NET)
+		if (vd_topo_at(tree, net)->parent == nic && !vd_topo_at(tree, net)->socket)
+			return false;
+	return vd_topo_at(tree, nic)->kind == VD_TOPO_NIC;
+}
+
+struct vd_topo_tree *vd_topo_with_true_links(const struct vd_topology *t,
+					     vd_topo_link_report *report, void *data)
+{
+	struct vd_topo_tree *tree = vd_struct_clone(&vd_topo_tree_type, t->model);
+
+	for (int i = 0; i < vd_topo_size(tree); i++) {
+		const struct vd_topo_node *shown = vd_topo_at(t->model, i);
+		struct vd_topo_node *node = vd_topo_at(tree, i);
+		const char *reason;
+
+		/* NICs that are taken for the host bridge are part of a flat tree. */
+		if (!shown->link_speed || shown->kind == VD_TOPO_OTHER || shown->merged ||
+		    shown->class_code.value == VD_TOPO_CLASS_HOST_BRIDGE)
+			continue;
+		if (holds_only_sockets(tree, i))
+			continue;
+		reason = correct_link(t, i, node);
+		if (vd_topo_link_gbytes_s(node) <= vd_topo_link_gbytes_s(shown))
+			vd_topo_set_link(node, shown->link_speed, shown->link_width);
+		else if (report)
+			report(shown, reason, vd_topo_link_gbytes_s(node), data);
+	}
+	return tree;
+}
+
+struct slow_links {
+	struct vd_strings labels, lines, reasons;
+};
+
+static void note_slow_link(const struct vd_topo_node *node, const char *reason,
+			   double true_gbytes_s, void *data)
+{
+	struct slow_links *slow = data;
+
+	vd_strings_add(&slow->labels, vd_topo_label(node));
+	if (vd_strings_add_once(&slow->reasons, reason))
+		vd_strings_addf(&slow->lines, "%s counts as %s GB/s, not %s: %s (\"%.24s\")",
+				vd_topo_label(node),
+				vd_number_text(vd_topo_link_gbytes_s(node)).text,
+				vd_number_text(true_gbytes_s).text, reason, node->link_speed);
+}
+
+static void report_slow_links(const struct vd_topology *t, const struct slow_links *slow,
+			      double better_gbytes_s, struct vd_verdict *v)
+{
+	bool falls = better_gbytes_s > t->ring_gbytes_s.value * VD_TOPO_SAME_PLAN;
+	/* In a flat tree the plan is wrong anyway, and without a host the true speeds are a guess.
+	 */
+	bool flat = t->is_guest && !vd_topo_gpus_by_nic(t->model);
+	enum vd_certainty certainty = flat && !t->host ? VD_SUSPECTED : VD_OBSERVED;
+	struct vd_finding *f = NULL;
+
+	vd_for_each(label, &slow->labels)
+		f = vd_found_as(v, falls ? VD_ERROR : VD_NOTE, certainty, *label, "%s",
+				falls ? "NCCL takes PCIe links for slower than they are, and plans "
+					"too little." :
+					"NCCL takes PCIe links for slower than they are, which "
+					"does not change its plan.");
+	if (!f)
+		return;
+	vd_topo_cite_plans(f, t, better_gbytes_s, "with the true speeds");
+	f->loss_share.known &= !flat;
+	vd_for_each(line, &slow->lines)
+		vd_cite(f, "%s: %s", t->model->file, *line);
+	if (falls && t->is_guest)
+		vd_topo_advise_file(f, t);
+	else if (falls)
+		vd_fix(f, VD_AT_JOB,
+		       "Give NCCL_TOPO_FILE a copy of the dump with speeds that NCCL can read, "
+		       "such as \"32.0 GT/s PCIe\".");
+}
+
+bool vd_topo_check_links(const struct vd_topology *t, struct vd_verdict *v)
+{
+	vd_auto(vd_topo_tree) struct vd_topo_tree *tree = NULL;
+	struct slow_links slow = { 0 };
+
+	if (t->is_host || !vd_topo_can_see(t, v))
+		return false;
+	if (t->model->source == VD_TOPO_FROM_MATRIX)
+		return vd_no_evidence(v, "nvidia-smi's matrix has no link speeds; give NCCL's dump "
+					 "(NCCL_TOPO_DUMP_FILE)");
+	tree = vd_topo_with_true_links(t, note_slow_link, &slow);
+	if (slow.labels.count)
+		report_slow_links(t, &slow,
+				  vd_topo_predict_total(tree, &t->env, v->views->topo->rings), v);
+	vd_topo_judge_net_speeds(t, v);
+	vd_strings_clear(&slow.labels);
+	vd_strings_clear(&slow.lines);
+	vd_strings_clear(&slow.reasons);
+	return true;
+}
+
+static bool is_switched(const struct vd_topo_node *gpu)
+{
+	return gpu->nvlinks.count && gpu->nvlinks.at[0].peer == VD_TOPO_PEER_SWITCH;
+}
+
+/*
+ * Whether its siblings should have as many links. Cards without a bridge are no fault, AMD's dies
+ * differ by design, and a matrix of part of an uneven mesh shows only the links inside the part.
+ */
+static bool sets_standard(const struct vd_topo_tree *model, const struct vd_topo_node *gpu)
+{
+	if (vd_topo_is_pcie_card(gpu) || (gpu->vendor.known && gpu->vendor.value != VD_TOPO_NVIDIA))
+		return false;
+	vd_for_each(link, &gpu->nvlinks)
+		if (model->source == VD_TOPO_FROM_MATRIX && link->count != gpu->nvlinks.at[0].count)
+			return false;
+	return is_switched(gpu) || gpu->nvlinks.count > 1;
+}
+
+static int best_sibling(const struct vd_topo_tree *model, const struct vd_topo_node *gpu)
+{
+	int best = VD_TOPO_NONE, most = vd_topo_nvlink_count(gpu);
+
+	vd_topo_each(i, model, VD_TOPO_GPU) {
+		const struct vd_topo_node *other = vd_topo_at(model, i);
+
+		if (other->nvlinks_known && other->device.value == gpu->device.value &&
+		    sets_standard(model, other) && vd_topo_nvlink_count(other) > most) {
+			best = i;
+			most = vd_topo_nvlink_count(other);
+		}
+	}
+	return best;
+}
+
+/* Links to GPUs that the guest does not hold cannot be asked for. */
+static int links_on_host(const struct vd_topology *t, int gpu, int real)
+{
+	const struct vd_topo_tree *host = t->host->model;
+	bool whole = vd_topo_count(host, VD_TOPO_GPU) == vd_topo_count(t->model, VD_TOPO_GPU);
+	int count = 0;
+
+	vd_for_each(link, &vd_topo_at(host, real)->nvlinks) {
+		bool held = link->peer != VD_TOPO_PEER_GPU || whole;
+
+		vd_for_each(twin, &t->match->twins)
+			held |= twin->method != VD_TOPO_BY_ORDER && twin->vm_node != gpu &&
+				vd_same(twin->host, link->target);
+		count += held ? link->count : 0;
+	}
+	return count;
+}
+
+/* The fewest that any host GPU has which this one could be; -1 if the host does not tell. */
+static int expected_by_host(const struct vd_topology *t, int gpu)
+{
+	int sure = t->host ? vd_topo_sure_twin(t->match, gpu) : VD_TOPO_NONE, fewest = -1;
+
+	if (!t->host)
+		return -1;
+	vd_topo_each(real, t->host->model, VD_TOPO_GPU) {
+		int count;
+
+		if (sure != VD_TOPO_NONE && real != sure)
+			continue;
+		if (!vd_topo_at(t->host->model, real)->nvlinks_known)
+			return -1;
+		count = links_on_host(t, gpu, real);
+		fewest = fewest < 0 ? count : VD_MIN(fewest, count);
+	}
+	return fewest;
+}
+
+static void cite_nvlink_cost(struct vd_finding *f, const struct vd_topology *t,
+			     struct vd_verdict *v)
+{
+	vd_auto(vd_topo_tree) struct vd_topo_tree *tree =
+		vd_struct_clone(&vd_topo_tree_type, t->model);
+	vd_autofree int *twins = vd_topo_counterparts(t->match, tree, false);
+
+	vd_topo_each(gpu, tree, VD_TOPO_GPU) {
+		if (twins[gpu] == VD_TOPO_NONE)
+			return;
+		vd_topo_copy_nvlinks(tree, gpu, t->host->model, twins);
+	}
+	vd_topo_cite_plans(f, t, vd_topo_predict_total(tree, &t->env, v->views->topo->rings),
+			   "with the host's NVLinks");
+}
+
+static struct vd_finding *found_missing(const struct vd_topology *t, const struct vd_topo_node *gpu,
+					int expected, const char *where, struct vd_verdict *v)
+{
+	struct vd_finding *f = vd_found(v, VD_OBSERVED, vd_topo_label(gpu),
+					"GPUs have fewer active NVLinks than they should, so rings "
+					"slow down, at worst to PCIe speed.");
+
+	vd_cite(f, "%s: %s has %d NVLinks, against %d %s", t->model->file, vd_topo_label(gpu),
+		vd_topo_nvlink_count(gpu), expected, where);
+	vd_fix(f, VD_AT_HOST,
+	       t->is_guest ? "Pass the NVSwitches through, or give the VM a partition of them, and "
+			     "run Fabric Manager where they are." :
+			     "See that Fabric Manager runs. If links stay down, reset the GPU, and "
+			     "then have its board looked at.");
+	return f;
+}
+
+/* The host's links are no pass for its guest's, so that gap is always listed. */
+static bool lacks_nvlink_facts(const struct vd_topology *t, struct vd_verdict *v)
+{
+	vd_autofree char *reason =
+		vd_format("%s does not show NVLinks; give `nvidia-smi topo -m`", t->model->file);
+
+	if (t->host)
+		vd_not_checked(v, "%s", reason);
+	return vd_no_evidence(v, "%s", reason);
+}
+
+bool vd_topo_check_nvlinks(const struct vd_topology *t, struct vd_verdict *v)
+{
+	struct vd_finding *against_host = NULL;
+	bool judged = true;
+
+	if (!t->model || !vd_topo_count(t->model, VD_TOPO_GPU))
+		return false;
+	if (vd_topo_count(t->model, VD_TOPO_GPU) == 1)
+		return true;
+	vd_topo_each(i, t->model, VD_TOPO_GPU) {
+		const struct vd_topo_node *gpu = vd_topo_at(t->model, i);
+		int count = vd_topo_nvlink_count(gpu), expected, sibling;
+
+		if (!gpu->nvlinks_known)
+			return lacks_nvlink_facts(t, v);
+		expected = expected_by_host(t, i);
+		sibling = best_sibling(t->model, gpu);
+		/* A guest may hold a part of a mesh, and the host tells what that part has. */
+		if (sibling != VD_TOPO_NONE && t->is_guest &&
+		    !is_switched(vd_topo_at(t->model, sibling)) && expected >= 0)
+			sibling = VD_TOPO_NONE;
+		if (count < expected)
+			against_host = found_missing(t, gpu, expected, "on the host", v);
+		else if (sibling != VD_TOPO_NONE)
+			found_missing(t, gpu, vd_topo_nvlink_count(vd_topo_at(t->model, sibling)),
+				      "on its siblings", v);
+		else
+			judged &= count || expected >= 0 || vd_topo_is_pcie_card(gpu);
+	}
+	if (against_host)
+		cite_nvlink_cost(against_host, t, v);
+	if (!judged)
+		vd_not_checked(v, "no GPU has an NVLink, and nothing shows whether the hardware "
+				  "has any; see `nvidia-smi nvlink -s`");
+	return judged;
+}

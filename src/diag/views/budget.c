@@ -1,0 +1,366 @@
+/* The budget's figures, from the runs of `check` or from an NCCL job's output. */
+#include "diag/views/budget.h"
+
+#include "base/map.h"
+#include "base/units.h"
+#include "diag/ceiling.h"
+#include "diag/views.h"
+
+/* Smaller collectives spend their time on latency, and say nothing of the network's rate. */
+#define FULL_MESSAGE_BYTES ((int64_t)VD_GIB)
+
+static const struct vd_field step_fields[] = {
+	VD_FIELD(struct vd_budget_step, step),
+	VD_FIELD(struct vd_budget_step, gbytes_s),
+	VD_FIELD(struct vd_budget_step, spread_gbytes_s),
+	VD_FIELD(struct vd_budget_step, level_gbytes_s),
+	VD_FIELD(struct vd_budget_step, fall_gbytes_s),
+	VD_FIELD(struct vd_budget_step, bypassed),
+	VD_FIELD(struct vd_budget_step, on_gpu),
+	VD_FIELD(struct vd_budget_step, node),
+	VD_FIELD(struct vd_budget_step, source),
+	VD_FIELD(struct vd_budget_step, finding),
+	VD_FIELD(struct vd_budget_step, unexplained),
+	{ 0 },
+};
+static const struct vd_type step_type = VD_TYPE(struct vd_budget_step, step_fields);
+
+static const struct vd_field budget_fields[] = {
+	VD_FIELD(struct vd_budget, hardware_gbytes_s),
+	VD_FIELD(struct vd_budget, ceiling_gbytes_s),
+	VD_FIELD(struct vd_budget, measured_gbytes_s),
+	VD_FIELD(struct vd_budget, lost_gbytes_s),
+	VD_FIELD(struct vd_budget, unexplained_gbytes_s),
+	VD_LIST(struct vd_budget, steps, step_type),
+	{ 0 },
+};
+static const struct vd_type budget_type = VD_TYPE(struct vd_budget, budget_fields);
+
+static const struct vd_field view_fields[] = {
+	VD_POINTER(struct vd_budget_view, budget, budget_type),
+	{ 0 },
+};
+const struct vd_type vd_budget_view_type = VD_TYPE(struct vd_budget_view, view_fields);
+
+/* A node that took part, and its NICs. */
+struct member {
+	const char *name;
+	struct vd_strings working, all; /* `all` adds those whose port is down */
+	double sum_gbps; /* of the flows that it sent in one run */
+	size_t flows;
+};
+
+struct members {
+	VD_ARRAY(struct member) list;
+	struct vd_map positions;
+};
+
+static void members_clear(struct members *members)
+{
+	vd_for_each(member, &members->list) {
+		vd_strings_clear(&member->working);
+		vd_strings_clear(&member->all);
+	}
+	free(members->list.at);
+	vd_map_clear(&members->positions);
+}
+
+static struct member *member_named(struct members *members, const char *name)
+{
+	size_t at = members->list.count;
+
+	name = vd_or(name, "");
+	if (!vd_map_get(&members->positions, name, &at)) {
+		vd_map_put(&members->positions, name, at);
+		vd_push(&members->list)->name = name;
+	}
+	return &members->list.at[at];
+}
+
+static void enrol_nic(struct members *members, const char *node, const char *nic, bool working)
+{
+	struct member *member = member_named(members, node);
+
+	vd_strings_add_once(&member->all, nic);
+	if (working)
+		vd_strings_add_once(&member->working, nic);
+}
+
+static void enrol(struct members *members, const struct vd_rdma_run *run)
+{
+	vd_for_each(flow, &run->flows) {
+		bool working = flow->fault.kind != VD_FAULT_PORT_DOWN;
+
+		enrol_nic(members, flow->from.node, flow->from.nic, working);
+		enrol_nic(members, flow->to.node, flow->to.nic, working);
+	}
+	vd_for_each(left, &run->left_out) {
+		if (left->fault == VD_FAULT_PORT_DOWN)
+			enrol_nic(members, left->node, left->nic, false);
+	}
+}
+
+/* The last, if several results were joined. */
+static const struct vd_rdma_run *run_of(const struct vd_evidence *evidence, enum vd_step rung)
+{
+	const struct vd_rdma_run *found = NULL;
+
+	vd_for_each(run, &evidence->rdma_runs) {
+		if (vd_same(run->step, vd_ladder[rung].name))
+			found = run;
+	}
+	return found;
+}
+
+static struct vd_budget_step *add_step(struct vd_budget *budget, enum vd_step rung, double gbytes_s)
+{
+	struct vd_budget_step *step = vd_push(&budget->steps);
+
+	step->rung = rung;
+	step->step = vd_copy(vd_ladder[rung].name);
+	step->gbytes_s = gbytes_s;
+	return step;
+}
+
+static void add_ceiling(struct vd_budget *budget, double gbytes_s, double best_gbytes_s,
+			const char *node)
+{
+	budget->hardware_gbytes_s = vd_real(best_gbytes_s);
+	budget->ceiling_gbytes_s = vd_real(gbytes_s);
+	add_step(budget, VD_STEP_CEILING, gbytes_s)->node = vd_copy(node);
+}
+
+/* The ladder gives each NIC one GPU, whose link may be the slower. */
+static void bound_by_gpus(struct vd_ceiling *ceiling, const struct vd_machine *machine)
+{
+	struct vd_gpu_links links = vd_machine_gpu_links(machine);
+	double gbps = vd_gbytes_s_to_gbps(links.each_gbytes_s) *
+		      (double)VD_MIN(links.count, ceiling->nic_count);
+
+	if (gbps > 0) {
+		ceiling->gbps.value = VD_MIN(ceiling->gbps.value, gbps);
+		ceiling->best_gbps.value = VD_MIN(ceiling->best_gbps.value, gbps);
+	}
+}
+
+static void add_lowest_ceiling(struct vd_budget *budget, const struct vd_evidence *evidence,
+			       const struct members *members)
+{
+	struct vd_ceiling lowest = { 0 };
+	const char *node = NULL;
+
+	vd_for_each(machine, &evidence->machines) {
+		size_t at;
+
+		if (!vd_map_get(&members->positions, machine->name, &at) ||
+		    at >= members->list.count)
+			continue;
+
+		const struct vd_strings *nics = &members->list.at[at].all;
+		struct vd_ceiling ceiling =
+			vd_machine_ceiling(evidence, machine, nics->count ? nics : NULL);
+
+		bound_by_gpus(&ceiling, machine);
+		if (ceiling.gbps.known && (!node || ceiling.gbps.value < lowest.gbps.value)) {
+			lowest = ceiling;
+			node = machine->name;
+		}
+	}
+	if (node)
+		add_ceiling(budget, vd_gbps_to_gbytes_s(lowest.gbps.value),
+			    vd_gbps_to_gbytes_s(lowest.best_gbps.value), node);
+}
+
+bool vd_flow_has_figure(const struct vd_flow *flow)
+{
+	return vd_flow_measured(flow) || flow->fault.kind == VD_FAULT_NO_PATH ||
+	       flow->fault.kind == VD_FAULT_PATH_MTU || flow->fault.kind == VD_FAULT_STALLED ||
+	       flow->fault.kind == VD_FAULT_TRANSFER;
+}
+
+/* The mean flow times the node's NICs, since on a lone node only half of them send. */
+static void add_rdma_step(struct vd_budget *budget, const struct vd_evidence *evidence,
+			  enum vd_step rung, struct members *members)
+{
+	const struct vd_rdma_run *run = run_of(evidence, rung);
+	const struct member *slowest = NULL;
+	double slowest_gbps = 0;
+
+	if (!run)
+		return;
+	vd_for_each(flow, &run->flows) {
+		struct member *sender = member_named(members, flow->from.node);
+
+		sender->flows += vd_flow_has_figure(flow);
+		sender->sum_gbps += vd_flow_measured(flow) ? flow->gbps.value : 0;
+	}
+	vd_for_each(member, &members->list) {
+		if (!member->flows)
+			continue;
+
+		double gbps =
+			member->sum_gbps / (double)member->flows * (double)member->working.count;
+
+		if (!slowest || gbps < slowest_gbps) {
+			slowest = member;
+			slowest_gbps = gbps;
+		}
+		member->sum_gbps = 0;
+		member->flows = 0;
+	}
+	if (!slowest)
+		return;
+
+	struct vd_budget_step *step = add_step(budget, rung, vd_gbps_to_gbytes_s(slowest_gbps));
+
+	step->node = vd_copy(slowest->name);
+	step->on_gpu = run->load.source_memory == VD_MEMORY_GPU ||
+		       run->load.target_memory == VD_MEMORY_GPU;
+}
+
+/* Of the sweeps whose baseline shows the network's rate, the one over the most nodes. */
+static const struct vd_sweep_table *widest_sweep(const struct vd_sweep_view *view)
+{
+	const struct vd_sweep_table *widest = NULL;
+
+	vd_for_each(table, &view->sweeps) {
+		const struct vd_sweep_row *baseline = table->rows.at;
+
+		if (!table->rows.count || table->sweep->rehearsal || baseline->two_node_tree ||
+		    !baseline->network_gbytes_s.known || !table->sweep->sizes_bytes.count ||
+		    table->sweep->sizes_bytes.at[table->sweep->sizes_bytes.count - 1] <
+			    FULL_MESSAGE_BYTES)
+			continue;
+		if (!widest || table->sweep->nodes.count > widest->sweep->nodes.count)
+			widest = table;
+	}
+	return widest;
+}
+
+static void add_sweep_step(struct vd_budget *budget, const struct vd_sweep_row *row)
+{
+	struct vd_budget_step *step = add_step(budget, VD_STEP_NCCL, row->network_gbytes_s.value);
+
+	if (row->launches > 1 && row->busbw_gbytes_s.value > 0)
+		step->spread_gbytes_s =
+			vd_real((row->busbw_max_gbytes_s.value - row->busbw_min_gbytes_s.value) *
+				step->gbytes_s / row->busbw_gbytes_s.value);
+}
+
+/* Of the jobs that can be held against a ceiling, the one that is furthest below it. */
+static const struct vd_nccl_run *slowest_job(const struct vd_nccl_view *view, const char **left_out)
+{
+	const struct vd_nccl_run *slowest = NULL;
+
+	vd_for_each(run, &view->nccl_runs) {
+		if (!run->network_gbytes_s.known || !(run->ceiling_gbytes_s.value > 0) ||
+		    run->size_bytes.value < FULL_MESSAGE_BYTES)
+			continue;
+		if (run->limit_in_node)
+			*left_out = run->limit_in_node;
+		else if (!slowest ||
+			 run->network_gbytes_s.value / run->ceiling_gbytes_s.value <
+				 slowest->network_gbytes_s.value / slowest->ceiling_gbytes_s.value)
+			slowest = run;
+	}
+	return slowest;
+}
+
+static const char *sweep_limit_in_node(const struct vd_budget *budget,
+				       const struct vd_evidence *evidence,
+				       const struct vd_sweep_table *table)
+{
+	const struct vd_sweep *sweep = table->sweep;
+	const struct vd_machine *machine =
+		sweep->nodes.count ? vd_machine_find(evidence, sweep->nodes.at[0]) : NULL;
+	size_t gpus = machine ? sweep->ranks / sweep->nodes.count : 0;
+	double gbytes_s = table->rows.at->network_gbytes_s.value;
+
+	if (gpus < 2 || gbytes_s >= (1 - VD_FALL_SHARE) * budget->ceiling_gbytes_s.value)
+		return NULL;
+
+	struct vd_int nvlinks = vd_machine_ring_nvlinks(machine, gpus);
+
+	if (!nvlinks.value && machine->gpu && machine->gpu->gpus.count &&
+	    vd_gpu_sits_on_nvlink_board(machine->gpu->gpus.at->name))
+		return NULL;
+	return vd_ring_limit_in_node(nvlinks, gbytes_s);
+}
+
+static void add_steps(struct vd_budget_view *view, const struct vd_evidence *evidence,
+		      const struct vd_views *views)
+{
+	struct vd_budget *budget = vd_ensure(view->budget);
+	__attribute__((cleanup(members_clear))) struct members members = { 0 };
+	const struct vd_sweep_table *sweep = widest_sweep(views->sweep);
+	const struct vd_nccl_run *job = slowest_job(views->nccl, &view->nccl_left_out);
+
+	for (enum vd_step rung = VD_STEP_ONE_NIC_HOST; rung < VD_STEP_NCCL; rung++) {
+		if (run_of(evidence, rung))
+			enrol(&members, run_of(evidence, rung));
+	}
+	if (sweep) {
+		vd_for_each(node, &sweep->sweep->nodes)
+			member_named(&members, *node);
+	}
+	add_lowest_ceiling(budget, evidence, &members);
+	if (job && !sweep && !budget->steps.count)
+		add_ceiling(budget, job->ceiling_gbytes_s.value, job->hardware_gbytes_s.value,
+			    NULL);
+	for (enum vd_step rung = VD_STEP_ONE_NIC_HOST; rung < VD_STEP_NCCL; rung++)
+		add_rdma_step(budget, evidence, rung, &members);
+	if (sweep)
+		view->nccl_left_out = sweep_limit_in_node(budget, evidence, sweep);
+	if (sweep && !view->nccl_left_out)
+		add_sweep_step(budget, sweep->rows.at);
+	else if (job && !sweep)
+		add_step(budget, VD_STEP_NCCL, job->network_gbytes_s.value)->source =
+			vd_copy(job->file);
+}
+
+/*
+ * Two NICs behind one switch fill its uplink on the way to host memory, by design, and never use it
+ * on the way to their GPUs. A limit that a later step with GPU memory beats is not the job's.
+ */
+static bool is_bypassed(const struct vd_budget *budget, const struct vd_budget_step *step)
+{
+	if (step->rung == VD_STEP_CEILING || step->rung == VD_STEP_NCCL || step->on_gpu)
+		return false;
+	vd_for_each(later, &budget->steps) {
+		if (later > step && later->rung >= VD_STEP_ALL_NICS_GPU &&
+		    (later->on_gpu || later->rung == VD_STEP_NCCL) &&
+		    step->gbytes_s < later->gbytes_s * (1 - VD_FALL_SHARE))
+			return true;
+	}
+	return false;
+}
+
+static void set_levels(struct vd_budget *budget)
+{
+	double level = budget->hardware_gbytes_s.known ? budget->hardware_gbytes_s.value :
+							 budget->steps.at->gbytes_s;
+
+	vd_for_each(step, &budget->steps) {
+		step->bypassed = is_bypassed(budget, step);
+		if (!step->bypassed && step->gbytes_s < level) {
+			step->fall_gbytes_s = level - step->gbytes_s;
+			level = step->gbytes_s;
+		}
+		step->level_gbytes_s = level;
+		budget->lost_gbytes_s += step->fall_gbytes_s;
+	}
+	budget->measured_gbytes_s = vd_real(level);
+}
+
+struct vd_budget_view *vd_budget_view_new(const struct vd_evidence *evidence,
+					  const struct vd_views *earlier)
+{
+	struct vd_budget_view *view = vd_new(struct vd_budget_view);
+
+	add_steps(view, evidence, earlier);
+	if (view->budget->steps.count > (size_t)view->budget->ceiling_gbytes_s.known)
+		set_levels(view->budget);
+	else
+		vd_struct_free(&budget_type, vd_steal(&view->budget));
+	return view;
+}

@@ -1,0 +1,56 @@
+/* The loss budget: the ceiling, what each step of the ladder lost, and what accounts for it. */
+#ifndef VD_DIAG_VIEWS_BUDGET_H
+#define VD_DIAG_VIEWS_BUDGET_H
+
+#include "diag/evidence.h"
+#include "diag/finding.h"
+#include "diag/ladder.h"
+
+/* A fall counts when it is over this share of the level before it. */
+#define VD_FALL_SHARE 0.10
+
+/* Rates are payload per node and direction, of the slowest node. */
+struct vd_budget_step {
+	enum vd_step rung;
+	char *step;
+	double gbytes_s;
+	struct vd_real spread_gbytes_s; /* between its repeats */
+	double level_gbytes_s; /* the lowest figure so far */
+	double fall_gbytes_s; /* of the level */
+	/* A limit of host memory that GPU memory gets round, which leaves the level alone. */
+	bool bypassed;
+	bool on_gpu; /* its RDMA traffic used GPU memory */
+	char *node; /* the slowest */
+	char *source; /* the file that it was read from */
+	char *finding; /* the id that accounts for the fall */
+	bool unexplained;
+};
+
+struct vd_budget {
+	struct vd_real hardware_gbytes_s; /* with every port and link at its best */
+	struct vd_real ceiling_gbytes_s;
+	struct vd_real measured_gbytes_s; /* the last level */
+	double lost_gbytes_s; /* the sum of the falls */
+	double unexplained_gbytes_s;
+	VD_ARRAY(struct vd_budget_step) steps; /* those that have a figure, in the ladder's order */
+};
+
+struct vd_budget_view {
+	struct vd_budget *budget; /* NULL unless something was measured */
+	const char *nccl_left_out; /* why NCCL's figure is no step; borrowed */
+};
+VD_DECLARE(vd_budget_view)
+
+struct vd_views;
+
+struct vd_budget_view *vd_budget_view_new(const struct vd_evidence *evidence,
+					  const struct vd_views *earlier);
+
+/* A flow that could not be set up says nothing of the path. One that the path stopped carries 0. */
+bool vd_flow_has_figure(const struct vd_flow *flow);
+
+/* Gives each fall to the first of the ranked findings that accounts for it, as that one's cost. */
+void vd_budget_account(struct vd_budget *budget, const struct vd_evidence *evidence,
+		       struct vd_findings *ranked);
+
+#endif

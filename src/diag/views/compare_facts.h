@@ -1,0 +1,42 @@
+/*
+ * Evidence boiled down to named figures and traits. The names hold no node or NIC, since a VM and
+ * its host, or two allocations, call the same things differently.
+ */
+#ifndef VD_DIAG_VIEWS_COMPARE_FACTS_H
+#define VD_DIAG_VIEWS_COMPARE_FACTS_H
+
+#include "base/map.h"
+#include "diag/views.h"
+
+struct vd_figure {
+	char *name;
+	const char *unit;
+	double value; /* of the slowest, where several devices give it */
+	double spread; /* between that one's repeats or intervals */
+};
+
+struct vd_figures {
+	VD_ARRAY(struct vd_figure) list;
+	struct vd_map positions;
+};
+
+void vd_figures_fill(struct vd_figures *figures, const struct vd_evidence *evidence,
+		     const struct vd_views *views);
+void vd_figures_clear(struct vd_figures *figures);
+
+struct vd_trait {
+	char *name;
+	struct vd_strings values; /* all that occur, sorted */
+	bool variable;
+};
+
+struct vd_traits {
+	VD_ARRAY(struct vd_trait) list;
+	struct vd_map positions;
+	bool variables_known;
+};
+
+void vd_traits_fill(struct vd_traits *traits, const struct vd_evidence *evidence);
+void vd_traits_clear(struct vd_traits *traits);
+
+#endif

@@ -1,0 +1,122 @@
+#include "diag/views/counters.h"
+
+#include "diag/views/counters_guests.h"
+
+static const struct vd_field tie_fields[] = {
+	VD_FIELD(struct vd_vf_tie, guest),
+	VD_FIELD(struct vd_vf_tie, nic),
+	VD_FIELD(struct vd_vf_tie, host),
+	VD_FIELD(struct vd_vf_tie, host_nic),
+	VD_FIELD(struct vd_vf_tie, host_netdev),
+	VD_FIELD(struct vd_vf_tie, vf_index),
+	VD_FIELD(struct vd_vf_tie, matched_by),
+	VD_FIELD(struct vd_vf_tie, clock_offset_s),
+	{ 0 },
+};
+static const struct vd_type tie_type = VD_TYPE(struct vd_vf_tie, tie_fields);
+
+static const struct vd_field view_fields[] = {
+	VD_LIST(struct vd_counters_view, counters, vd_growth_type),
+	VD_LIST(struct vd_counters_view, virtual_functions, tie_type),
+	{ 0 },
+};
+const struct vd_type vd_counters_view_type = VD_TYPE(struct vd_counters_view, view_fields);
+
+/* Guests' rows were added last. A counting sort puts them back, and keeps each machine's order. */
+static void sort_by_machine(struct vd_growths *rows, size_t machines)
+{
+	vd_autofree size_t *next = vd_alloc(machines + 1, sizeof(*next));
+	struct vd_growth *sorted = vd_alloc(rows->count, sizeof(*sorted));
+
+	vd_for_each(row, rows)
+		next[row->machine + 1]++;
+	for (size_t i = 1; i < machines; i++)
+		next[i] += next[i - 1];
+	vd_for_each(row, rows)
+		sorted[next[row->machine]++] = *row;
+	free(rows->at);
+	rows->at = sorted;
+	rows->capacity = rows->count;
+}
+
+struct vd_counters_view *vd_counters_view_new(const struct vd_evidence *evidence,
+					      const struct vd_views *earlier)
+{
+	struct vd_counters_view *view = vd_new(struct vd_counters_view);
+	struct vd_growths from_hosts = { 0 };
+
+	(void)earlier;
+	vd_for_each(machine, &evidence->machines) {
+		size_t first = view->counters.count;
+
+		vd_counters_growth(machine->counters, &view->counters);
+		for (size_t i = first; i < view->counters.count; i++) {
+			view->counters.at[i].node = vd_copy(machine->name);
+			view->counters.at[i].machine = (size_t)(machine - evidence->machines.at);
+		}
+	}
+	vd_vfs_tie(evidence, &view->virtual_functions);
+	vd_counters_line_up(evidence, view, &from_hosts);
+	vd_for_each(row, &from_hosts)
+		*vd_push(&view->counters) = *row;
+	if (from_hosts.count)
+		sort_by_machine(&view->counters, evidence->machines.count);
+	free(from_hosts.at);
+	return view;
+}
+
+const struct vd_vf_tie *vd_vf_tie_of(const struct vd_counters_view *view,
+				     const struct vd_machine *guest, const char *nic)
+{
+	vd_for_each(tie, &view->virtual_functions) {
+		if (tie->guest_machine == guest && vd_same(tie->nic, nic))
+			return tie;
+	}
+	return NULL;
+}
+
+bool vd_vf_tie_is_behind(const struct vd_vf_tie *tie, const char *host_nic)
+{
+	return vd_same(host_nic, tie->host_nic) || vd_same(host_nic, tie->host_netdev);
+}
+
+/* The position of the first row of that machine, or of a later one. */
+static size_t first_row(const struct vd_growths *rows, size_t machine)
+{
+	size_t low = 0, high = rows->count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (rows->at[middle].machine < machine)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+struct vd_growths vd_counters_of(const struct vd_counters_view *view,
+				 const struct vd_evidence *evidence,
+				 const struct vd_machine *machine)
+{
+	size_t position = (size_t)(machine - evidence->machines.at);
+	size_t first = first_row(&view->counters, position);
+	size_t count = first_row(&view->counters, position + 1) - first;
+
+	return (struct vd_growths){ .at = count ? view->counters.at + first : NULL,
+				    .count = count };
+}
+
+const struct vd_growth *vd_counters_find(const struct vd_counters_view *view, const char *node,
+					 const char *nic, const char *step)
+{
+	for (size_t i = view->counters.count; i--;) {
+		const struct vd_growth *row = &view->counters.at[i];
+
+		if (vd_same(row->node, node) && vd_same(row->nic, nic) &&
+		    vd_same(row->step, step) && !row->host_port)
+			return row;
+	}
+	return NULL;
+}

@@ -1,0 +1,27 @@
+/* The nodes that differ from the rest of a fleet. A difference is a lead, and no finding. */
+#ifndef VD_DIAG_VIEWS_FLEET_DIFFERENCES_H
+#define VD_DIAG_VIEWS_FLEET_DIFFERENCES_H
+
+#include "diag/evidence.h"
+
+struct vd_difference {
+	char *trait; /* "gpu_driver" */
+	const char *title; /* "GPU driver"; not written */
+	char *usual, *value;
+	unsigned usual_count, count; /* of the nodes with each */
+	char *hosts; /* those with `value`, as a host list */
+};
+extern const struct vd_type vd_difference_type;
+
+struct vd_differences VD_ARRAY_OF(struct vd_difference);
+
+/*
+ * Sets each trait that is known of the machine, as text: the name is its key, and the source its
+ * title. Bus ids, GUIDs and addresses are no traits, so like machines have equal ones.
+ */
+void vd_machine_traits(const struct vd_machine *machine, struct vd_settings *known);
+
+/* A node of which a trait is not known does not differ in it. */
+void vd_differences_find(const struct vd_evidence *evidence, struct vd_differences *differences);
+
+#endif

@@ -1,0 +1,59 @@
+/* What each measured GPU copy could have reached, by the machine's own hardware. */
+#ifndef VD_DIAG_VIEWS_GPU_H
+#define VD_DIAG_VIEWS_GPU_H
+
+#include "base/schema.h"
+#include "diag/evidence.h"
+
+enum vd_gpu_path {
+	VD_GPU_PATH_UNKNOWN,
+	VD_GPU_PATH_PCIE,
+	VD_GPU_PATH_NVLINK
+};
+extern const char *const vd_gpu_path_names[];
+
+struct vd_gpu_ceiling {
+	char *busid;
+	struct vd_real pcie_gbytes_s;
+	struct vd_real memory_gbytes_s;
+	/* The medians of the machine's other GPUs of the same model. */
+	struct vd_gpu_host_rates siblings;
+	struct vd_real siblings_memory_gbytes_s;
+	const struct vd_gpu_copy *copy;
+	const struct vd_gpu_info *info; /* NULL where NVML did not list it */
+};
+
+struct vd_gpu_peer_ceiling {
+	char *from;
+	char *to;
+	enum vd_gpu_path via;
+	struct vd_real gbytes_s;
+	struct vd_real siblings_gbytes_s; /* the median of the NVLink pairs with this ceiling */
+	const struct vd_gpu_peer_copy *copy;
+};
+
+struct vd_gpu_ceilings {
+	char *node;
+	VD_ARRAY(struct vd_gpu_ceiling) gpus;
+	VD_ARRAY(struct vd_gpu_peer_ceiling) peers;
+	const struct vd_machine *machine;
+};
+
+struct vd_gpu_view {
+	VD_ARRAY(struct vd_gpu_ceilings) gpu_ceilings; /* of the machines that measured copies */
+};
+VD_DECLARE(vd_gpu_view)
+
+struct vd_views;
+
+/* Never NULL. Of `earlier`, only the views above this one in struct vd_views exist yet. */
+struct vd_gpu_view *vd_gpu_view_new(const struct vd_evidence *evidence,
+				    const struct vd_views *earlier);
+/* NULL for a machine that measured no copies. */
+const struct vd_gpu_ceilings *vd_gpu_ceilings_of(const struct vd_gpu_view *view,
+						 const struct vd_machine *machine);
+
+/* Grace's GPUs reach the CPU over NVLink-C2C, and keep a narrow PCIe link only for control. */
+bool vd_gpu_has_c2c(const struct vd_gpu_info *gpu);
+
+#endif

@@ -1,0 +1,237 @@
+#include "diag/views/nccl.h"
+
+#include "base/units.h"
+#include "diag/ceiling.h"
+#include "diag/rules/nccl_common.h"
+
+/* Below this size latency, and not the network, sets the bus bandwidth. */
+#define TELLING_SIZE_BYTES VD_GIB
+/* The payload of a PCIe link is known no better than this. */
+#define BEATEN 1.15
+
+static const struct vd_field run_fields[] = {
+	VD_FIELD(struct vd_nccl_run, file),
+	VD_FIELD(struct vd_nccl_run, collective),
+	VD_FIELD(struct vd_nccl_run, algorithm),
+	VD_FIELD(struct vd_nccl_run, nodes),
+	VD_FIELD(struct vd_nccl_run, ranks),
+	VD_FIELD(struct vd_nccl_run, size_bytes),
+	VD_FIELD(struct vd_nccl_run, busbw_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, network_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, no_rate),
+	VD_FIELD(struct vd_nccl_run, tree_network_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, ceiling_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, hardware_gbytes_s),
+	VD_FIELD(struct vd_nccl_run, limit_in_node),
+	VD_FIELD(struct vd_nccl_run, failure),
+	VD_FIELD(struct vd_nccl_run, ceiling_basis),
+	VD_FIELD(struct vd_nccl_run, nics),
+	{ 0 },
+};
+static const struct vd_type run_type = VD_TYPE(struct vd_nccl_run, run_fields);
+
+static const struct vd_field fields[] = {
+	VD_LIST(struct vd_nccl_view, nccl_runs, run_type),
+	{ 0 },
+};
+const struct vd_type vd_nccl_view_type = VD_TYPE(struct vd_nccl_view, fields);
+
+/* From 2.24 on, "tree;allreduce:ring" gives one collective a list of its own. */
+static char *algorithms_allowed(const struct vd_nccl_job *job)
+{
+	vd_autostrings struct vd_strings parts = { 0 };
+	vd_autobuffer struct vd_buffer prefix = { 0 };
+	const char *allowed = NULL;
+
+	for (const char *at = vd_or(job->test ? job->test->collective : NULL, "all_reduce"); *at;
+	     at++)
+		vd_buffer_add(&prefix, at, *at != '_');
+	vd_buffer_add(&prefix, ":", 1);
+	vd_strings_split(&parts, vd_or(vd_settings_get(&job->settings, "NCCL_ALGO"), ""), ";");
+	vd_for_each(part, &parts) {
+		if (!strchr(*part, ':'))
+			allowed = *part;
+		else if (strncasecmp(*part, prefix.bytes, prefix.size_bytes) == 0)
+			allowed = *part + prefix.size_bytes;
+	}
+	return vd_copy(allowed);
+}
+
+/* A list of several, or a list to exclude, leaves the choice to NCCL. */
+static const char *forced_algorithm(const struct vd_nccl_job *job)
+{
+	static const char *const names[] = { "Ring", "Tree",	      "NVLSTree",     "NVLS",
+					     "PAT",  "CollNetDirect", "CollNetChain", "CollNet" };
+	vd_autofree char *value = algorithms_allowed(job);
+
+	for (size_t i = 0; value && i < VD_COUNT(names); i++) {
+		if (strcasecmp(value, names[i]) == 0)
+			return names[i];
+	}
+	return NULL;
+}
+
+static const char *algorithm_of(const struct vd_nccl_job *job)
+{
+	const struct vd_nccl_choice *largest = NULL;
+
+	vd_for_each(choice, &job->choices) {
+		if (!largest || choice->size_bytes > largest->size_bytes)
+			largest = choice;
+	}
+	/* A log that stops early shows only the choices for small messages. */
+	if (largest && (!job->test || largest->size_bytes >= job->test->largest.size_bytes))
+		return largest->algorithm;
+	return forced_algorithm(job);
+}
+
+static bool may_be_a_tree_on_two_nodes(const struct vd_nccl_run *run)
+{
+	/* With one rank on each node, a tree moves just what a ring does. */
+	return run->nodes.value == 2 && run->ranks.value > 2 &&
+	       vd_same(run->collective, "all_reduce") && !vd_same(run->algorithm, "Ring");
+}
+
+static bool rings_can_run(const char *collective)
+{
+	return vd_same(collective, "all_reduce") || vd_same(collective, "all_gather") ||
+	       vd_same(collective, "reduce_scatter");
+}
+
+static const char *why_no_rate(const struct vd_nccl_run *run)
+{
+	const struct vd_nccl_test *test = run->job->test;
+
+	if (!run->busbw_gbytes_s.known)
+		return "there is no result of nccl-tests";
+	if (test->wrong_lines.count)
+		return "the results were wrong, so their speed means nothing";
+	if (!run->nodes.known)
+		return "the output does not tell how many nodes ran";
+	if (run->ranks.value == 1)
+		return "each process ran alone; build nccl-tests with MPI=1 and the launcher's MPI";
+	if (run->nodes.value == 1)
+		return "it ran on one node";
+	if (test->groups > 1)
+		return "several groups shared the NICs";
+	if (!run->collective)
+		return "the output does not tell which collective ran";
+	if (!rings_can_run(run->collective))
+		return "only all-reduce, all-gather and reduce-scatter load every NIC evenly";
+	if (may_be_a_tree_on_two_nodes(run))
+		return "on two nodes a tree reports up to twice what crosses it";
+	if (run->algorithm && !vd_same(run->algorithm, "Ring") && run->ranks.value > 2)
+		return "only Ring sends just its bus bandwidth through the NICs";
+	if (test->largest.size_bytes < TELLING_SIZE_BYTES)
+		return "messages under 1 GiB do not fill the network";
+	return NULL;
+}
+
+static bool is_fatal(enum vd_nccl_event_kind kind)
+{
+	return (kind >= VD_NCCL_REGISTER_FAILED && kind <= VD_NCCL_COMPLETION_FAILED) ||
+	       kind >= VD_NCCL_TEST_FAILED;
+}
+
+/* NCCL's first warning says more than the program's last words, but many are harmless alone. */
+static const char *failure_of(const struct vd_nccl_job *job)
+{
+	const struct vd_nccl_event *warning = vd_nccl_find_event(job, VD_NCCL_OTHER_WARNING, NULL);
+
+	if (job->test && job->test->finished && !vd_nccl_find_event(job, VD_NCCL_TEST_FAILED, NULL))
+		return NULL;
+	vd_for_each(event, &job->events) {
+		if (event->kind == VD_NCCL_TEST_FAILED || event->kind == VD_NCCL_PROGRAM_FAILED)
+			return warning ? warning->line : event->line;
+		if (is_fatal(event->kind))
+			return event->line;
+	}
+	return job->test && warning ? warning->line : NULL;
+}
+
+static void describe(struct vd_nccl_run *run, const struct vd_nccl_job *job)
+{
+	const struct vd_nccl_test *test = job->test;
+
+	run->job = job;
+	run->file = vd_copy(job->file);
+	run->algorithm = vd_copy(algorithm_of(job));
+	run->failure = vd_copy(failure_of(job));
+	run->nodes = job->nodes;
+	run->ranks = job->ranks;
+	run->collective = test ? vd_copy(test->collective) : NULL;
+	if (test && test->largest.size_bytes) {
+		run->size_bytes = vd_int(test->largest.size_bytes);
+		run->busbw_gbytes_s = vd_real(test->largest.busbw_gbytes_s);
+		if (may_be_a_tree_on_two_nodes(run))
+			run->tree_network_gbytes_s = vd_real(test->largest.algbw_gbytes_s);
+	}
+	run->no_rate = vd_copy(why_no_rate(run));
+	if (!run->no_rate)
+		run->network_gbytes_s = run->busbw_gbytes_s;
+}
+
+/* Unless a fault is what keeps the GPUs from their NVLinks. */
+static const char *limit_in_node(const struct vd_nccl_run *run, const struct vd_evidence *evidence,
+				 const struct vd_nccl_host *host)
+{
+	struct vd_int nvlinks = vd_nccl_ring_nvlinks(evidence, host);
+
+	if (host->ranks < 2 || vd_nccl_at_ceiling(run) || vd_nccl_uses_sockets(host) ||
+	    vd_nccl_p2p_turned_off(&run->job->settings))
+		return NULL;
+	if (!nvlinks.known && host->shm_channels)
+		nvlinks = vd_int(0);
+	if (!nvlinks.value && vd_gpu_sits_on_nvlink_board(host->gpu_model))
+		return NULL;
+	return vd_ring_limit_in_node(nvlinks, run->busbw_gbytes_s.value);
+}
+
+static void find_ceiling(struct vd_nccl_run *run, const struct vd_evidence *evidence)
+{
+	vd_for_each(host, &run->job->hosts) {
+		vd_autostrings struct vd_strings nics = { 0 };
+		vd_autofree char *basis = NULL;
+		struct vd_real ceiling =
+			vd_nccl_ceiling_gbytes_s(evidence, run->job, host, &nics, &basis);
+
+		if (!ceiling.known ||
+		    (run->ceiling_gbytes_s.known && ceiling.value >= run->ceiling_gbytes_s.value))
+			continue;
+
+		double best_gbytes_s = vd_nccl_hardware_gbytes_s(evidence, host, &nics);
+		double gpus_gbytes_s = vd_nccl_gpu_links_gbytes_s(evidence, run->job, host);
+
+		vd_set(&run->ceiling_basis, basis);
+		/* A figure that the job has beaten was not the true one. */
+		if (gpus_gbytes_s > 0 && run->network_gbytes_s.value <= BEATEN * gpus_gbytes_s) {
+			if (gpus_gbytes_s < VD_NCCL_KEPT_SHARE * ceiling.value) {
+				ceiling.value = gpus_gbytes_s;
+				vd_set(&run->ceiling_basis, "the GPUs' PCIe links");
+			}
+			best_gbytes_s = VD_MIN(best_gbytes_s, gpus_gbytes_s);
+		}
+		run->ceiling_gbytes_s = ceiling;
+		run->hardware_gbytes_s = vd_real(VD_MAX(best_gbytes_s, ceiling.value));
+		vd_set(&run->limit_in_node, limit_in_node(run, evidence, host));
+		vd_strings_clear(&run->nics);
+		run->nics = nics;
+		nics = (struct vd_strings){ 0 };
+	}
+}
+
+struct vd_nccl_view *vd_nccl_view_new(const struct vd_evidence *evidence,
+				      const struct vd_views *earlier)
+{
+	struct vd_nccl_view *view = vd_new(struct vd_nccl_view);
+
+	(void)earlier;
+	vd_for_each(job, &evidence->nccl_jobs) {
+		struct vd_nccl_run *run = vd_push(&view->nccl_runs);
+
+		describe(run, job);
+		if (vd_nccl_crosses_nodes(job))
+			find_ceiling(run, evidence);
+	}
+	return view;
+}

@@ -1,0 +1,215 @@
+#include "diag/views/rdma.h"
+
+#include "base/map.h"
+#include "base/units.h"
+#include "diag/views.h"
+#include "diag/views/rdma_ceiling.h"
+
+#include <math.h>
+
+/* Above this the transport waits for a CPU often enough to set the pace. */
+#define CPU_BOUND_SHARE 0.85
+/* The counters also cover the warm-up and the headers, so they exceed the payload by far. */
+#define CONFIRMING_SHARE 0.8
+#define MOST_COUNTERS_SHOWN 3
+
+static const char *const limit_names[] = {
+	"", "port", "link-rate", "pcie", "shared-port", "shared-slot", "shared-root-port", NULL,
+};
+
+static const struct vd_field row_fields[] = {
+	VD_FIELD(struct vd_flow_row, from_node),
+	VD_FIELD(struct vd_flow_row, from_nic),
+	VD_FIELD(struct vd_flow_row, to_node),
+	VD_FIELD(struct vd_flow_row, to_nic),
+	VD_FIELD(struct vd_flow_row, gbps),
+	VD_FIELD(struct vd_flow_row, ceiling_gbps),
+	VD_ENUM(struct vd_flow_row, limited_by, limit_names),
+	VD_FIELD(struct vd_flow_row, ceiling_share),
+	VD_FIELD(struct vd_flow_row, slowest_interval_gbps),
+	VD_FIELD(struct vd_flow_row, standard_error_gbps),
+	VD_FIELD(struct vd_flow_row, nics_confirmed),
+	VD_FIELD(struct vd_flow_row, from_counters),
+	VD_FIELD(struct vd_flow_row, to_counters),
+	VD_FIELD(struct vd_flow_row, step),
+	VD_FIELD(struct vd_flow_row, tool),
+	VD_FIELD(struct vd_flow_row, size_bytes),
+	VD_ENUM(struct vd_flow_row, source_memory, vd_memory_kind_names),
+	VD_ENUM(struct vd_flow_row, target_memory, vd_memory_kind_names),
+	VD_ENUM(struct vd_flow_row, registration, vd_registration_names),
+	VD_POINTER(struct vd_flow_row, latency, vd_latency_type),
+	VD_STRUCT(struct vd_flow_row, fault, vd_fault_type),
+	{ 0 },
+};
+const struct vd_type vd_flow_row_type = VD_TYPE(struct vd_flow_row, row_fields);
+
+static const struct vd_field fields[] = {
+	VD_LIST(struct vd_rdma_view, flows, vd_flow_row_type, .always = true),
+	VD_LIST(struct vd_rdma_view, follow_up_flows, vd_flow_row_type),
+	VD_LIST(struct vd_rdma_view, failed_flows, vd_flow_row_type),
+	VD_LIST(struct vd_rdma_view, left_out_nics, vd_left_out_type),
+	{ 0 },
+};
+const struct vd_type vd_rdma_view_type = VD_TYPE(struct vd_rdma_view, fields);
+
+bool vd_flow_at_ceiling(const struct vd_flow_row *row)
+{
+	return row->ceiling_share.known && row->ceiling_share.value >= 1 - VD_FLOW_FALL_SHARE;
+}
+
+bool vd_run_is_cpu_bound(const struct vd_rdma_run *run)
+{
+	return run->software && run->cpu_busy_share.value > CPU_BOUND_SHARE;
+}
+
+char *vd_flow_end_text(const struct vd_flow_end *end)
+{
+	if (end->node && end->nic)
+		return vd_format("%s %s", end->node, end->nic);
+	return vd_format("%s", vd_or(end->nic, vd_or(end->node, vd_or(end->gid, "its peer"))));
+}
+
+static void note_spread(struct vd_flow_row *row)
+{
+	const struct vd_reals *intervals = &row->flow->interval_gbps;
+	double slowest = INFINITY, squares = 0, count = (double)intervals->count;
+
+	if (intervals->count < 2 || !row->gbps.known)
+		return;
+	vd_for_each(gbps, intervals) {
+		slowest = fmin(slowest, *gbps);
+		squares += (*gbps - row->gbps.value) * (*gbps - row->gbps.value);
+	}
+	row->slowest_interval_gbps = vd_real(slowest);
+	row->standard_error_gbps = vd_real(sqrt(squares / (count - 1) / count));
+}
+
+struct growths {
+	const struct vd_growths *all;
+	struct vd_map last; /* by node, NIC and step */
+};
+
+static char *growth_key(const char *node, const char *nic, const char *step)
+{
+	return vd_format("%s\n%s\n%s", vd_or(node, ""), vd_or(nic, ""), vd_or(step, ""));
+}
+
+static void index_growths(struct growths *growths)
+{
+	for (size_t i = 0; i < growths->all->count; i++) {
+		const struct vd_growth *growth = &growths->all->at[i];
+		vd_autofree char *key = growth_key(growth->node, growth->nic, growth->step);
+
+		if (!growth->host_port)
+			vd_map_put(&growths->last, key, i);
+	}
+}
+
+static const struct vd_growth *growth_at(const struct growths *growths,
+					 const struct vd_flow_end *end, const char *step)
+{
+	vd_autofree char *key = growth_key(end->node, end->nic, step);
+	size_t at;
+
+	return step && vd_map_get(&growths->last, key, &at) ? &growths->all->at[at] : NULL;
+}
+
+/* A NIC that shows no counter of trouble is not known to be quiet. */
+static char *trouble_at(const struct vd_growth *growth)
+{
+	if (!growth)
+		return NULL;
+
+	const struct vd_totals *totals = &growth->totals;
+	vd_autofree char *moved = vd_growth_trouble(growth, MOST_COUNTERS_SHOWN);
+	bool shows_any = totals->resends.known || totals->discards.known ||
+			 totals->link_errors.known || totals->tx_pause_frames.known ||
+			 totals->cnp_handled.known;
+
+	return shows_any || (moved && *moved) ? vd_steal(&moved) : NULL;
+}
+
+static void note_counters(struct vd_flow_row *row, const struct growths *growths)
+{
+	const struct vd_growth *from = growth_at(growths, &row->flow->from, row->step);
+	const struct vd_growth *to = growth_at(growths, &row->flow->to, row->step);
+	double enough_bytes = CONFIRMING_SHARE * row->run->load.seconds * 1e9 *
+			      vd_gbps_to_gbytes_s(row->gbps.value);
+
+	row->from_counters = trouble_at(from);
+	row->to_counters = trouble_at(to);
+	if (row->gbps.known && from && to && from->totals.tx_bytes.known &&
+	    to->totals.rx_bytes.known)
+		row->nics_confirmed = vd_bool((double)from->totals.tx_bytes.value >= enough_bytes &&
+					      (double)to->totals.rx_bytes.value >= enough_bytes);
+}
+
+static struct vd_flow_row row_of(const struct vd_rdma_run *run, const struct vd_flow *flow)
+{
+	struct vd_flow_row row = {
+		.run = run,
+		.flow = flow,
+		.from_node = vd_copy(flow->from.node),
+		.from_nic = vd_copy(flow->from.nic),
+		.to_node = vd_copy(flow->to.node),
+		.to_nic = vd_copy(flow->to.nic),
+		.step = vd_copy(run->step),
+		.tool = vd_copy(run->tool),
+		.size_bytes = run->load.size_bytes,
+		.source_memory = run->load.source_memory,
+		.target_memory = run->load.target_memory,
+		.registration =
+			flow->from.registration ? flow->from.registration : flow->to.registration,
+		.latency = vd_struct_clone(&vd_latency_type, flow->latency),
+	};
+
+	if (vd_flow_measured(flow))
+		row.gbps = flow->gbps;
+	vd_struct_copy(&vd_fault_type, &row.fault, &flow->fault);
+	note_spread(&row);
+	return row;
+}
+
+static void add_left_out(struct vd_rdma_view *view, const struct vd_rdma_run *run,
+			 struct vd_map *listed)
+{
+	vd_for_each(left, &run->left_out) {
+		vd_autofree char *key = growth_key(left->node, left->nic, left->reason);
+		size_t unused;
+
+		if (vd_map_get(listed, key, &unused))
+			continue;
+		vd_map_put(listed, key, 0);
+		vd_struct_copy(&vd_left_out_type, vd_push(&view->left_out_nics), left);
+	}
+}
+
+struct vd_rdma_view *vd_rdma_view_new(const struct vd_evidence *evidence,
+				      const struct vd_views *earlier)
+{
+	struct vd_rdma_view *view = vd_new(struct vd_rdma_view);
+
+	if (!evidence->rdma_runs.count)
+		return view;
+
+	vd_auto(vd_ceilings) struct vd_ceilings *ceilings = vd_ceilings_new(evidence);
+	struct growths growths = { .all = &earlier->counters->counters };
+	vd_automap struct vd_map listed = { 0 };
+
+	index_growths(&growths);
+	vd_for_each(run, &evidence->rdma_runs) {
+		vd_ceilings_enter(ceilings, run);
+		add_left_out(view, run, &listed);
+		vd_for_each(flow, &run->flows) {
+			struct vd_flow_row row = row_of(run, flow);
+			struct vd_flow_rows *rows =
+				run->follow_up ? &view->follow_up_flows : &view->flows;
+
+			vd_ceilings_fill(ceilings, &row);
+			note_counters(&row, &growths);
+			*vd_push(row.gbps.known ? rows : &view->failed_flows) = row;
+		}
+	}
+	vd_map_clear(&growths.last);
+	return view;
+}

@@ -1,0 +1,68 @@
+/* Every RDMA flow as one row, with its ceiling and what the NICs' counters say of it. */
+#ifndef VD_DIAG_VIEWS_RDMA_H
+#define VD_DIAG_VIEWS_RDMA_H
+
+#include "diag/evidence.h"
+
+/* What sets a flow's ceiling. A shared link is divided among the flows that used it at once. */
+enum vd_limit {
+	VD_LIMIT_UNKNOWN,
+	VD_LIMIT_PORT,
+	VD_LIMIT_LINK_RATE,
+	VD_LIMIT_PCIE,
+	VD_LIMIT_SHARED_PORT,
+	VD_LIMIT_SHARED_SLOT,
+	VD_LIMIT_SHARED_ROOT_PORT,
+};
+
+struct vd_flow_row {
+	const struct vd_rdma_run *run; /* these two are not saved */
+	const struct vd_flow *flow;
+	char *from_node, *from_nic, *to_node, *to_nic;
+	struct vd_real gbps;
+	struct vd_real ceiling_gbps;
+	enum vd_limit limited_by;
+	struct vd_real ceiling_share;
+	struct vd_real slowest_interval_gbps;
+	struct vd_real standard_error_gbps; /* of `gbps`, from the spread of its intervals */
+	struct vd_bool nics_confirmed; /* both NICs' byte counters saw the traffic */
+	char *from_counters, *to_counters; /* those of trouble that moved; NULL if none was read */
+	char *step;
+	char *tool;
+	uint64_t size_bytes;
+	enum vd_memory_kind source_memory, target_memory;
+	enum vd_registration registration;
+	struct vd_latency *latency;
+	struct vd_fault fault;
+	bool management; /* an end is no rail of its machine; not saved */
+};
+extern const struct vd_type vd_flow_row_type;
+
+struct vd_flow_rows VD_ARRAY_OF(struct vd_flow_row);
+
+/* Each list is in the order of the runs. */
+struct vd_rdma_view {
+	struct vd_flow_rows flows;
+	struct vd_flow_rows follow_up_flows;
+	struct vd_flow_rows failed_flows; /* of both kinds of run */
+	VD_ARRAY(struct vd_left_out) left_out_nics;
+};
+VD_DECLARE(vd_rdma_view)
+
+struct vd_views;
+
+/* Never NULL. Of `earlier`, only the views above this one in struct vd_views exist yet. */
+struct vd_rdma_view *vd_rdma_view_new(const struct vd_evidence *evidence,
+				      const struct vd_views *earlier);
+
+/* A fall counts from this share of the higher figure on, as causes of measured loss are defined. */
+#define VD_FLOW_FALL_SHARE 0.10
+
+/* Whether the row is known to have reached its ceiling, give or take that share. */
+bool vd_flow_at_ceiling(const struct vd_flow_row *row);
+/* With Soft-RoCE the CPUs are the wire, so once they are busy the flows only share them. */
+bool vd_run_is_cpu_bound(const struct vd_rdma_run *run);
+/* "node7 mlx5_1", or what is known of that. The caller frees it. */
+char *vd_flow_end_text(const struct vd_flow_end *end) VD_NONNULL_RESULT;
+
+#endif

@@ -1,0 +1,62 @@
+/* Each sweep as a table: a row for every setting, and the settings that are worth keeping. */
+#ifndef VD_DIAG_VIEWS_SWEEP_H
+#define VD_DIAG_VIEWS_SWEEP_H
+
+#include "diag/causes.h"
+#include "diag/evidence.h"
+#include "diag/views/sweep_judge.h"
+
+/* A gain counts as a fault's symptom only above this, as every measured fall does. */
+#define VD_SWEEP_SYMPTOM_PERCENT 10.0
+
+struct vd_sweep_row {
+	char *setting; /* its label */
+	enum vd_sweep_verdict verdict;
+	char *reason;
+	unsigned launches;
+	/* The median over the launches, and their range. With several sizes, of the mean. */
+	struct vd_real busbw_gbytes_s, busbw_min_gbytes_s, busbw_max_gbytes_s;
+	struct vd_reals busbw_by_size_gbytes_s;
+	/*
+	 * Payload through one node's NICs, each way, at the largest size. Unknown where the
+	 * algorithm does not tell. For Tree on two nodes it is about half of the bus bandwidth.
+	 */
+	struct vd_real network_gbytes_s;
+	bool two_node_tree;
+	struct vd_real change_percent, change_low_percent, change_high_percent;
+	char *algorithm;
+	struct vd_sweep_used *used;
+	struct vd_sweep_counters *counters; /* the mean of a launch */
+	enum vd_cause_id tests; /* the fault that a gain would point to */
+	enum vd_cause_id hidden_cause; /* the fault that its gain does point to ... */
+	char *hides; /* ... and that one's id */
+};
+
+struct vd_sweep_table {
+	const struct vd_sweep *sweep;
+	VD_ARRAY(struct vd_sweep_row) rows; /* as the sweep's settings: the baseline is first */
+	unsigned comparisons;
+	unsigned least_repeats;
+	struct vd_settings keep; /* an empty value stands for "unset" */
+	struct vd_real keep_change_percent;
+	struct vd_strings keep_hides; /* ids of findings */
+};
+
+struct vd_sweep_view {
+	VD_ARRAY(struct vd_sweep_table) sweeps;
+};
+VD_DECLARE(vd_sweep_view)
+
+struct vd_views;
+
+/* Never NULL. Of `earlier`, only the views above this one in struct vd_views exist yet. */
+struct vd_sweep_view *vd_sweep_view_new(const struct vd_evidence *evidence,
+					const struct vd_views *earlier);
+
+/* The row's own variables. */
+const struct vd_settings *vd_sweep_row_values(const struct vd_sweep_table *table,
+					      const struct vd_sweep_row *row);
+/* "export NAME=VALUE", or "unset NAME" for no value, quoted for a shell. The caller frees it. */
+char *vd_sweep_command(const char *name, const char *value);
+
+#endif

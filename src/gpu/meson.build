@@ -1,0 +1,15 @@
+sources += files(
+  'collect.c',
+  'copies.c',
+  'copies_types.c',
+  'cuda.c',
+  'dcgm.c',
+  'facts.c',
+  'kernel_log.c',
+  'lanes.c',
+  'memory.c',
+  'nvml.c',
+  'smi_text.c',
+  'smi_values.c',
+  'smi_xml.c',
+)

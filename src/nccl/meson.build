@@ -1,0 +1,17 @@
+sources += files(
+  'bench.c',
+  'collective.c',
+  'job.c',
+  'library.c',
+  'log_events.c',
+  'log_graph.c',
+  'log_info.c',
+  'log_json.c',
+  'log_lines.c',
+  'log_net.c',
+  'log_shell.c',
+  'log_table.c',
+  'pattern.c',
+  'sweep.c',
+  'used.c',
+)

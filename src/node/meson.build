@@ -1,0 +1,11 @@
+sources += files(
+  'bind.c',
+  'collect.c',
+  'detect_role.c',
+  'facts.c',
+  'ranks.c',
+  'role.c',
+  'storage.c',
+  'tcp.c',
+  'tcp_facts.c',
+)

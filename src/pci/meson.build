@@ -1,0 +1,12 @@
+sources += files(
+  'collect.c',
+  'config.c',
+  'facts.c',
+  'firmware.c',
+  'identity.c',
+  'lspci.c',
+  'lspci_details.c',
+  'lspci_heading.c',
+  'lspci_tree.c',
+  'tree.c',
+)
