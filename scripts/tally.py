@@ -1,5 +1,6 @@
 """Adds up JUnit files into one closing line, and fails if anything failed or nothing ran."""
 import argparse
+import os
 import sys
 from collections import Counter
 from pathlib import Path
@@ -23,6 +24,8 @@ def main() -> int:
             counts.update(outcome(case) for case in ElementTree.parse(path).iter("testcase"))
         else:
             counts["failed"] += 1
+    if os.environ.get("CI"):
+        counts["failed"] += counts.pop("skipped", 0)
     # A leak is reported after a program's last test has passed.
     failed = max(counts["failed"], int(args.status != 0))
     skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""

@@ -15,6 +15,12 @@
 		abort();                  \
 	} while (0)
 
+void check_keep_output_format(void)
+{
+	if (vd_same(getenv("CMOCKA_MESSAGE_OUTPUT"), "TAP"))
+		cmocka_set_message_output(CM_OUTPUT_TAP);
+}
+
 void check_near(double got, double wanted, double margin, const char *file, int line)
 {
 	if (!(fabs(got - wanted) <= margin))

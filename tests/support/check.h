@@ -16,6 +16,7 @@
 	int main(void)                                             \
 	{                                                          \
 		const struct CMUnitTest tests[] = { __VA_ARGS__ }; \
+		check_keep_output_format();                        \
 		return cmocka_run_group_tests(tests, NULL, NULL);  \
 	}
 #define T(name) cmocka_unit_test(name)
@@ -38,6 +39,8 @@
 /* Listed as not checked, and not found. Gives the reason. */
 #define assert_not_checked(result, cause) check_not_checked(result, cause, __FILE__, __LINE__)
 
+/* cmocka reads its format from the environment each time, and some tests clear that. */
+void check_keep_output_format(void);
 void check_near(double got, double wanted, double margin, const char *file, int line);
 void check_has(const char *text, const char *part, const char *file, int line);
 const struct vd_finding *check_found(const struct vd_result *result, enum vd_cause_id cause,
