@@ -18,6 +18,8 @@
 
 /* The PCIe stall gauges cover the last second, so two samples a second miss nothing. */
 #define PERIOD_S 0.5
+/* Software NICs have no gauges, and each sample takes time from the CPU that is their wire. */
+#define SOFTWARE_PERIOD_S 10
 /* Keeps a result small however long the series runs. It must be even. */
 #define MAX_SAMPLES 1024
 /* The kernel answers from a cache for 10 ms; Soft-RoCE's lasts 12. */
@@ -259,10 +261,21 @@ struct vd_recorder {
 	bool stop;
 };
 
+static bool has_only_software_nics(const struct vd_recorder *recorder)
+{
+	vd_for_each(nic, &recorder->series.nics) {
+		if (!vd_exists("%s/sys/class/infiniband/%s/parent", recorder->root, nic->name))
+			return false;
+	}
+	return true;
+}
+
 static void *record(void *data)
 {
 	struct vd_recorder *recorder = data;
-	double period_s = PERIOD_S;
+	bool measuring = !vd_same(recorder->series.step, VD_COUNTERS_STEP);
+	double period_s =
+		measuring && has_only_software_nics(recorder) ? SOFTWARE_PERIOD_S : PERIOD_S;
 
 	pthread_mutex_lock(&recorder->lock);
 	while (!recorder->stop) {
