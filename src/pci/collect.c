@@ -265,15 +265,21 @@ static struct vd_int growth(struct vd_int before, struct vd_int after)
 	return vd_int(after.value - before.value);
 }
 
+struct vd_pci_errors vd_pci_errors_growth(struct vd_pci_errors before, struct vd_pci_errors after)
+{
+	return (struct vd_pci_errors){
+		.correctable = growth(before.correctable, after.correctable),
+		.nonfatal = growth(before.nonfatal, after.nonfatal),
+		.fatal = growth(before.fatal, after.fatal),
+	};
+}
+
 void vd_pci_collect_new_errors(struct vd_pci_facts *facts, const char *root, double interval_s)
 {
 	facts->errors_interval_s = vd_real(interval_s);
 	vd_for_each(f, &facts->functions) {
 		vd_autofree char *folder = folder_of(root, f);
-		struct vd_pci_errors now = read_errors(folder);
 
-		f->new_errors.correctable = growth(f->errors.correctable, now.correctable);
-		f->new_errors.nonfatal = growth(f->errors.nonfatal, now.nonfatal);
-		f->new_errors.fatal = growth(f->errors.fatal, now.fatal);
+		f->new_errors = vd_pci_errors_growth(f->errors, read_errors(folder));
 	}
 }

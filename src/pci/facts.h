@@ -116,6 +116,8 @@ VD_DECLARE(vd_pci_facts)
 struct vd_pci_facts *vd_pci_collect(const char *root, struct vd_error *err);
 /* Adds what mlxconfig or mstconfig says, if one is installed. That takes a second or so a NIC. */
 void vd_pci_collect_firmware(struct vd_pci_facts *facts);
+/* A count that is unknown at either end, or that fell, has no growth. */
+struct vd_pci_errors vd_pci_errors_growth(struct vd_pci_errors before, struct vd_pci_errors after);
 /* Reads the AER counts again, interval_s after vd_pci_collect(), and keeps their growth. */
 void vd_pci_collect_new_errors(struct vd_pci_facts *facts, const char *root, double interval_s);
 

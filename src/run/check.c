@@ -234,13 +234,6 @@ static void measure_nccl(struct climb *climb)
 		skip(climb, SWEEP_TITLE, err.message);
 }
 
-static struct vd_int growth(struct vd_int before, struct vd_int after)
-{
-	if (!before.known || !after.known || after.value < before.value)
-		return (struct vd_int){ 0 };
-	return vd_int(after.value - before.value);
-}
-
 /* A bad PCIe link logs errors only under load, so the counts are read again after the ladder. */
 static void add_new_pcie_errors(const struct climb *climb, double interval_s)
 {
@@ -259,12 +252,8 @@ static void add_new_pcie_errors(const struct climb *climb, double interval_s)
 				f->errors.correctable.known ? vd_pci_find(again->pci, f->busid) :
 							      NULL;
 
-			if (!now)
-				continue;
-			f->new_errors.correctable =
-				growth(f->errors.correctable, now->errors.correctable);
-			f->new_errors.nonfatal = growth(f->errors.nonfatal, now->errors.nonfatal);
-			f->new_errors.fatal = growth(f->errors.fatal, now->errors.fatal);
+			if (now)
+				f->new_errors = vd_pci_errors_growth(f->errors, now->errors);
 		}
 	}
 }
