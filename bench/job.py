@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Time the steps of a real PyTorch job with and without `vmdiag job` beside it.
 
-The job is data-parallel training with gloo over loopback. The target: under 1% slower. Watched
-and unwatched periods alternate in one run, and the interval is that of their paired differences.
+The job is data-parallel training over loopback: with NCCL on the first GPU, or else with gloo. The
+target: under 1% slower. Watched and unwatched periods alternate in one run, and the interval is that
+of their paired differences.
 """
 import argparse
 import os
@@ -16,22 +17,8 @@ import time
 from pathlib import Path
 
 TARGET_PERCENT = 1
-TRAINING = """
-import sys, time, torch, torch.distributed as dist
-dist.init_process_group("gloo")
-layers = [torch.nn.Linear(512, 512) for _ in range(4)]
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
-optimizer = torch.optim.SGD(model.parameters(), lr=0)
-batch = torch.randn(64, 512)
-with open(sys.argv[1] + str(dist.get_rank()), "w", buffering=1) as ends:
-    for step in range(10**9):
-        optimizer.zero_grad()
-        model(batch).square().mean().backward()
-        optimizer.step()
-        print(time.monotonic(), file=ends)
-        if step == 20 and dist.get_rank() == 0:
-            print("warm", flush=True)
-"""
+ROOT = Path(__file__).resolve().parent.parent
+TRAINING = ROOT / "tests/fabric/train.py"
 
 
 def free_port() -> int:
@@ -66,12 +53,12 @@ def step_ms(ends: list[float], start: float, stop: float) -> float:
 
 def measure(args: argparse.Namespace, folder: Path) -> tuple[dict[bool, list[float]], float]:
     """Gives each period's step time by whether it was watched, and vmdiag's CPU time a run."""
-    (folder / "train.py").write_text(TRAINING)
     periods: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
     with subprocess.Popen(
             [args.python, "-m", "torch.distributed.run", f"--nproc-per-node={args.ranks}",
-             "--master-addr=127.0.0.1", f"--master-port={free_port()}", "train.py", "ends"],
-            cwd=folder, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+             "--master-addr=127.0.0.1", f"--master-port={free_port()}", TRAINING, "--ends=ends"],
+            cwd=folder, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo",
+                                          "OMP_NUM_THREADS": "1"},
             stdout=subprocess.PIPE, stderr=(folder / "log").open("w")) as job:
         try:
             if not job.stdout or not job.stdout.readline():
@@ -83,14 +70,14 @@ def measure(args: argparse.Namespace, folder: Path) -> tuple[dict[bool, list[flo
             cpu_s = (children_cpu_s() - before_s) / args.pairs
         finally:
             job.terminate()
-    ends = [float(line) for line in (folder / "ends0").read_text().splitlines()]
+    ends = [float(line) for line in (folder / "ends").read_text().splitlines()]
     return {key: [step_ms(ends, *span) for span in spans] for key, spans in periods.items()}, cpu_s
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="a Python that has PyTorch")
-    parser.add_argument("--vmdiag", default=Path(__file__).resolve().parent.parent / "build/vmdiag")
+    parser.add_argument("--vmdiag", default=ROOT / "build/vmdiag")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--pairs", type=int, default=20, help="of periods; at least 5")
     parser.add_argument("--seconds", type=float, default=10, help="of each period")
@@ -104,9 +91,9 @@ def main() -> int:
     # Student's t at 95%, within 3% from four degrees of freedom on.
     margin = (1.96 + 3 / (args.pairs - 1)) * statistics.stdev(changes) / args.pairs ** 0.5
     for watched, label in (False, "alone"), (True, "watched"):
-        print(f"{label:8} {statistics.mean(steps[watched]):.2f} ms a step "
-              f"(periods from {min(steps[watched]):.2f} to {max(steps[watched]):.2f})")
-    print(f"change   {change:+.1f}% +- {margin:.1f}% (95%, {args.pairs} pairs)")
+        print(f"{label:8} {statistics.mean(steps[watched]):.3f} ms a step "
+              f"(periods from {min(steps[watched]):.3f} to {max(steps[watched]):.3f})")
+    print(f"change   {change:+.2f}% +- {margin:.2f}% (95%, {args.pairs} pairs)")
     print(f"vmdiag   {1000 * cpu_s:.0f} ms of CPU a run")
     missed = change - margin > TARGET_PERCENT
     print("target missed" if missed else "target met" if change + margin < TARGET_PERCENT else

@@ -1,5 +1,4 @@
 """The test fabric's faults, and what vmdiag makes of them. GPU memory is the CUDA double's."""
-import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +20,8 @@ CASES = {
     "gpu-writes": ("slow-gpu-writes", "--source", "host", "--target", "gpu", "--one-way"),
     "host-memory": ("slow-host-memory", "--no-follow-up"),
     "host-memory-unused": ("slow-host-memory", "--no-follow-up", "--cuda"),
+    "detour": ("host-detour", "--no-follow-up"),
+    "half-detour": ("host-detour", "--no-follow-up", "--target", "gpu", "--one-way"),
     "rail": ("slow-rail", *TWO_NODES, "--all-nics"),
     "nic": ("slow-nic", *TWO_NODES, "--all-nics"),
     "uplink": ("shared-uplink", *TWO_NODES, "--all-nics", "--one-way"),
@@ -84,6 +85,11 @@ def test_slow_gpu_writes_hold_the_sender_back(measured):
 def test_slow_host_memory_spares_gpu_memory(measured):
     assert shares(measured("host-memory")) == about(0.5, 0.5)
     assert shares(measured("host-memory-unused")) == about(1, 1)
+
+
+def test_a_detour_costs_most_with_host_memory_at_both_ends(measured):
+    assert shares(measured("detour")) == about(0.25, 0.25)
+    assert shares(measured("half-detour")) == about(0.8)
 
 
 @pytest.mark.parametrize("case", ["rail", "nic"])
@@ -173,8 +179,7 @@ def test_each_rank_gets_a_node_of_its_own():
     ("healthy", 0, [], False, "NCCL did not run"),
     ("slow-rail", 1, ["slow-rail", "unexplained-loss"], True, None),
     ("slow-rail", 1, ["unexplained-loss", "slow-rail"], True, "expected slow-rail")])
-def test_acceptance_wants_the_fault_ranked_first(tmp_path, scenario, status, alarms, timed, wrong):
-    (tmp_path / "result").write_text(json.dumps({
-        "findings": [{"id": alarm, "severity": "warning"} for alarm in alarms],
-        "evidence": {"sweeps": [{"runs": [{"time_us": [9] if timed else []}]}]}}))
-    assert accept.judge(accept.SCENARIOS[scenario], status, tmp_path / "result") == (alarms, wrong)
+def test_acceptance_wants_the_fault_ranked_first(scenario, status, alarms, timed, wrong):
+    result = {"findings": [{"id": alarm, "severity": "warning"} for alarm in alarms],
+              "evidence": {"sweeps": [{"runs": [{"time_us": [9] if timed else []}]}]}}
+    assert accept.judge(accept.SCENARIOS[scenario], status, result) == wrong

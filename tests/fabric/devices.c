@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -106,9 +107,14 @@ const char *ibv_get_device_name(struct ibv_device *device)
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct ibv_context *context = zeroed(1, sizeof(*context));
+	char path[PATH_MAX];
 
+	snprintf(path, sizeof(path), "%s/dev/infiniband/%s", setting("VMDIAG_ROOT", ""),
+		 device->dev_name);
 	context->device = device;
-	context->cmd_fd = context->async_fd = -1;
+	/* Never used, but this descriptor is how a process shows that it has the verbs open. */
+	context->cmd_fd = open(path, O_RDONLY | O_CLOEXEC);
+	context->async_fd = -1;
 	context->num_comp_vectors = 1;
 	context->ops.post_send = post_send;
 	context->ops.post_recv = post_recv;
@@ -119,6 +125,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 int ibv_close_device(struct ibv_context *context)
 {
+	close(context->cmd_fd);
 	free(context);
 	return 0;
 }

@@ -41,6 +41,7 @@ struct limits {
 	double gpu_write_gbps;
 	double pair_gbps[MOST_GPUS]; /* with each GPU, either way */
 	double host_gbps;
+	double host_to_host_gbps;
 	double uplink_gbps;
 	double qp_gbps;
 };

@@ -5,6 +5,9 @@ FAULTS = {
     "slow-gpu-reads": lambda gbps, nics: {"VD_FAKE_GPU_READ_GBPS": gbps / 2},
     "slow-gpu-writes": lambda gbps, nics: {"VD_FAKE_GPU_WRITE_GBPS": gbps / 2},
     "slow-host-memory": lambda gbps, nics: {"VD_FAKE_HOST_GBPS": gbps / 2},
+    # NCCL without GPUDirect has host memory at both ends, and with NCCL_NET_GDR_READ=0 at one.
+    "host-detour": lambda gbps, nics: {"VD_FAKE_HOST_GBPS": gbps * 0.8,
+                                       "VD_FAKE_HOST_TO_HOST_GBPS": gbps * 0.25},
     "slow-rail": lambda gbps, nics: {"VD_FAKE_NIC_GBPS": f"mlx5_{nics - 1}={gbps / 2}"},
     "slow-nic": lambda gbps, nics: {"VD_FAKE_NIC_GBPS": f"node2/mlx5_{nics - 1}={gbps / 2}"},
     "slow-node": lambda gbps, nics: {"VD_FAKE_NIC_GBPS": f"node2={gbps / 2}"},

@@ -38,6 +38,7 @@ static struct limits limits_of(struct port port)
 				 .gpu_read_gbps = limit_gbps("VD_FAKE_GPU_READ_GBPS", port),
 				 .gpu_write_gbps = limit_gbps("VD_FAKE_GPU_WRITE_GBPS", port),
 				 .host_gbps = limit_gbps("VD_FAKE_HOST_GBPS", port),
+				 .host_to_host_gbps = limit_gbps("VD_FAKE_HOST_TO_HOST_GBPS", port),
 				 .uplink_gbps = limit_gbps("VD_FAKE_UPLINK_GBPS", port),
 				 .qp_gbps = limit_gbps("VD_FAKE_QP_GBPS", port) };
 
@@ -57,7 +58,8 @@ static bool has_any(const struct limits *limits)
 			return true;
 	return isfinite(limits->nic_gbps) || isfinite(limits->gpu_read_gbps) ||
 	       isfinite(limits->gpu_write_gbps) || isfinite(limits->host_gbps) ||
-	       isfinite(limits->uplink_gbps) || isfinite(limits->qp_gbps);
+	       isfinite(limits->host_to_host_gbps) || isfinite(limits->uplink_gbps) ||
+	       isfinite(limits->qp_gbps);
 }
 
 void wire_connect(struct qp *qp)
@@ -142,7 +144,8 @@ static double end_gbps(struct end end, double gpu_gbps)
 
 static void book_links(struct slice *slice, uint64_t earliest_ns, struct end from, struct end to)
 {
-	double out_gbps = end_gbps(from, from.limits->gpu_read_gbps);
+	double both_ends_gbps = from.gpu || to.gpu ? INFINITY : from.limits->host_to_host_gbps;
+	double out_gbps = MIN(end_gbps(from, from.limits->gpu_read_gbps), both_ends_gbps);
 	double in_gbps = end_gbps(to, to.limits->gpu_write_gbps);
 	uint64_t out_ns = time_for_ns(slice->size_bytes, out_gbps);
 	uint64_t in_ns = time_for_ns(slice->size_bytes, in_gbps);
