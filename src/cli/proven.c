@@ -50,6 +50,8 @@ int vd_call_save_proven(struct vd_call *call, const char *conf, const char *topo
 	vd_auto(vd_trials_view) struct vd_trials_view *view =
 		vd_trials_view_new(call->evidence, sweeps);
 
+	if (topo_file)
+		call->evidence->repaired_file = whole_path(topo_file);
 	if (!view->proven_settings.count) {
 		if (conf)
 			vd_strings_addf(&call->last_words,
@@ -75,5 +77,8 @@ int vd_call_save_proven(struct vd_call *call, const char *conf, const char *topo
 	if (topo_file ||
 	    !vd_same(vd_settings_get(&view->proven_settings, VD_TOPO_VARIABLE), VD_REPAIRED_FILE))
 		return 0;
-	return save_topologies(call, view->first, topology, err);
+	if (save_topologies(call, view->first, topology, err))
+		return -1;
+	call->evidence->repaired_file = vd_steal(&topology);
+	return 0;
 }

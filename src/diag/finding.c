@@ -40,6 +40,7 @@ static const struct vd_field finding_fields[] = {
 	VD_FIELD(struct vd_finding, trial),
 	VD_FIELD(struct vd_finding, caused_by),
 	VD_FIELD(struct vd_finding, chain),
+	VD_FIELD(struct vd_finding, uncovers),
 	{ 0 },
 };
 const struct vd_type vd_finding_type = VD_TYPE(struct vd_finding, finding_fields);
@@ -118,7 +119,7 @@ bool vd_finding_may_be_on(const struct vd_evidence *evidence, const struct vd_fi
 
 bool vd_finding_cost_is_proven(const struct vd_finding *finding)
 {
-	return finding->regained_gbytes_s.known ||
+	return (finding->regained_gbytes_s.known && !finding->charged_beyond_trial) ||
 	       (vd_cause_is(finding->cause, VD_MEASURES_ITS_COST) &&
 		finding->certainty == VD_MEASURED);
 }

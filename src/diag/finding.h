@@ -57,10 +57,12 @@ struct vd_finding {
 	struct vd_real loss_share; /* of the bandwidth, from 0 to 1, where the evidence shows it */
 	struct vd_real loss_gbytes_s; /* as measured, per node and direction */
 	struct vd_real regained_gbytes_s; /* the rate that a trial of its workaround reached */
+	bool charged_beyond_trial; /* the budget charges it more than that won back */
 	enum vd_trial_result trial_result;
 	char *trial; /* "NCCL_IB_TC=106: proven: 20 to 65 GB/s" */
 	struct vd_strings caused_by; /* the ids of the findings that lead straight to this one */
 	struct vd_strings chain; /* the ids of its symptoms, in order */
+	struct vd_strings uncovers; /* ids of faults that NCCL met only once this one was cured */
 	bool since_baseline; /* its rule saw the change itself */
 	bool ignored; /* --ignore made a note of a warning or an error */
 };

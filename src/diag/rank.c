@@ -59,6 +59,17 @@ static void put_leftover_last(struct entry *entries, size_t count)
 	}
 }
 
+/* To mend a hidden fault gains nothing until the one that hides it is cured. */
+static void put_hidden_after(struct entry *entries, size_t count)
+{
+	for (struct entry *cure = entries; cure < entries + count; cure++) {
+		for (size_t i = 0; cure->finding.uncovers.count && i < count; i++) {
+			if (vd_strings_has(&cure->finding.uncovers, entries[i].finding.id))
+				cure->loss = VD_MAX(cure->loss, entries[i].loss / JUST_UNDER);
+		}
+	}
+}
+
 /* Corrupt data and broken isolation come before any loss of speed, and notes after. */
 static int tier(const struct vd_finding *finding)
 {
@@ -243,6 +254,7 @@ void vd_findings_rank(struct vd_findings *findings, const struct vd_model *model
 		entries[i] = (struct entry){ findings->at[i], i, own_loss(&findings->at[i]),
 					     .tier = tier(&findings->at[i]) };
 	}
+	put_hidden_after(entries, count);
 	put_leftover_last(entries, count);
 	qsort(entries, count, sizeof(*entries), compare);
 	locate(&ranking, model);

@@ -2,6 +2,11 @@
 
 #include "cluster/launcher.h"
 
+static bool writes_topology(const struct vd_fix *fix)
+{
+	return fix->where == VD_AT_JOB && vd_has(fix->command, "--emit nccl");
+}
+
 /* The command is read, so that what is tried is the very thing that the user is told to run. */
 bool vd_fix_setting(const struct vd_fix *fix, struct vd_settings *settings)
 {
@@ -9,7 +14,7 @@ bool vd_fix_setting(const struct vd_fix *fix, struct vd_settings *settings)
 
 	if (fix->where != VD_AT_JOB || fix->workaround || !fix->command)
 		return false;
-	if (vd_has(fix->command, "--emit nccl")) {
+	if (writes_topology(fix)) {
 		vd_settings_set(settings, VD_TOPO_VARIABLE, VD_REPAIRED_FILE, NULL);
 		return true;
 	}
@@ -61,6 +66,31 @@ static void take_gain(struct vd_finding *finding, const struct vd_fix_trial *tri
 		finding->loss_gbytes_s = vd_real(share * trial->network_gbytes_s.value);
 }
 
+/* There is no need to write the file again. */
+static void advise_proven_file(struct vd_finding *finding, const char *path)
+{
+	vd_for_each(fix, &finding->fix) {
+		if (!writes_topology(fix))
+			continue;
+
+		vd_autofree char *word = vd_shell_quote(path);
+
+		vd_set(&fix->text,
+		       "Put the topology file that was proven on every node, and give it "
+		       "to the job.");
+		free(fix->command);
+		fix->command = vd_format("export " VD_TOPO_VARIABLE "=%s", word);
+	}
+}
+
+static void note_uncovered(struct vd_finding *finding, const struct vd_trials_view *view)
+{
+	vd_for_each(id, &view->uncovered) {
+		vd_strings_add(&finding->uncovers, *id);
+		vd_cite(finding, "it hides %s, which NCCL meets only once this is cured", *id);
+	}
+}
+
 void vd_trials_weigh(const struct vd_trials_view *view, struct vd_findings *findings)
 {
 	vd_for_each(finding, findings) {
@@ -76,6 +106,11 @@ void vd_trials_weigh(const struct vd_trials_view *view, struct vd_findings *find
 		/* Of several fixes that gain only together, none has a cost of its own. */
 		if (trial->result == VD_TRIAL_PROVEN && trial->values->count == 1)
 			take_gain(finding, trial);
+		if (trial->kept)
+			note_uncovered(finding, view);
+		if (trial->result == VD_TRIAL_PROVEN && view->repaired_file &&
+		    vd_settings_get(trial->values, VD_TOPO_VARIABLE))
+			advise_proven_file(finding, view->repaired_file);
 	}
 }
 

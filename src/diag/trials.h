@@ -9,7 +9,6 @@
  * unsets. The repaired topology file, which the fix's command would write, has VD_REPAIRED_FILE.
  */
 bool vd_fix_setting(const struct vd_fix *fix, struct vd_settings *settings);
-#define VD_REPAIRED_FILE "repaired.xml"
 
 /* Before the findings are ranked: a gain is the cause's cost, and none lowers its rank. */
 void vd_trials_weigh(const struct vd_trials_view *view, struct vd_findings *findings);

@@ -61,6 +61,7 @@ static const struct vd_field evidence_fields[] = {
 	VD_LIST(struct vd_evidence, traces, vd_torch_trace_type),
 	VD_LIST(struct vd_evidence, sweeps, vd_sweep_type),
 	VD_LIST(struct vd_evidence, fix_sweeps, vd_sweep_type),
+	VD_FIELD(struct vd_evidence, repaired_file),
 	VD_LIST(struct vd_evidence, tcp_runs, vd_tcp_run_type),
 	VD_LIST(struct vd_evidence, storage_runs, vd_storage_run_type),
 	VD_LIST(struct vd_evidence, skipped, skipped_type),

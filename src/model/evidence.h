@@ -91,6 +91,7 @@ struct vd_evidence {
 	VD_ARRAY(struct vd_torch_trace) traces;
 	struct vd_sweeps sweeps;
 	struct vd_sweeps fix_sweeps; /* the stages in which `check` tried fixes */
+	char *repaired_file; /* where the topology file that they tried is kept */
 	VD_ARRAY(struct vd_tcp_run) tcp_runs;
 	VD_ARRAY(struct vd_storage_run) storage_runs;
 	VD_ARRAY(struct vd_skipped) skipped;

@@ -99,21 +99,23 @@ def test_the_founding_case(tmp_path):
     options = ["--seconds", 0.1, "--link-rate", 10]
     run = check(tmp_path, env, *options, "--conf", "job.conf", busbw=0.02,
                 effects="NCCL_TOPO_FILE=<0x060400:3.25 NCCL_NET_GDR_READ=0:1.2")
-    assert ("Fixes: NCCL_TOPO_FILE=repaired.xml: proven: 0.02 to 0.065 GB/s. NCCL_NET_GDR_READ=0: "
-            "proven: 0.065 to 0.078 GB/s, as a workaround for gdr-read-slow. Together: 0.02 to "
-            "0.078 GB/s.") in run.text
+    assert ("job.topo.xml: proven: 0.02 to 0.065 GB/s. NCCL_NET_GDR_READ=0: proven: 0.065 to 0.078 "
+            "GB/s, as a workaround for gdr-read-slow. Together: 0.02 to 0.078 GB/s.") in run.text
+    proven = f"NCCL_TOPO_FILE={tmp_path}/work/job.topo.xml"
+    assert proven in run.trials
+    assert run.finding("guest-topology-flat")["fix"][0]["command"] == f"export {proven}"
     assert "gdr-read-slow" in run.result["left_for_host"] and "gpu-memory-slow" not in run.alarms
     causes = [name for name in run.alarms if name != "unexplained-loss"]
     assert causes == ["guest-topology-flat", "gdr-read-slow"]
     assert set(run.result["budget"]["steps"][-1]["findings"]) == set(causes)
     assert run.files["job.conf"].splitlines()[1:] == [
-        f"NCCL_TOPO_FILE={tmp_path}/work/job.topo.xml",
-        "# A workaround that hides a fault: vmdiag explain gdr-read-slow", "NCCL_NET_GDR_READ=0"]
+        proven, "# A workaround that hides a fault: vmdiag explain gdr-read-slow",
+        "NCCL_NET_GDR_READ=0"]
     assert written_groups(run.files["job.topo.xml"]) == real_groups(env, gpus, nics)
     again = vmdiag("diagnose", tmp_path / "result.json", "--json").result
     assert [trial["text"] for trial in again["trials"]] == \
         [trial["text"] for trial in run.trials.values()]
 
     lifted = check(tmp_path, env, *options, *NO_RDMA, "--baseline", tmp_path / "result.json",
-                   "--env", f"NCCL_TOPO_FILE={tmp_path}/work/job.topo.xml", busbw=0.096)
+                   "--env", proven, busbw=0.096)
     assert lifted.text.startswith("Change since") and "0.02 to 0.096 GB/s (+380%)" in lifted.text

@@ -36,7 +36,7 @@ def prove_the_fixes(runner):
 
 def show_the_gain(runner):
     step = runner.run("after", [*on_fabric(GUEST), runner.vmdiag, "check", "--env",
-                                f"NCCL_TOPO_FILE={runner.folder}/job.topo.xml",
+                                f"NCCL_TOPO_FILE={runner.folder}/nccl-topo.xml",
                                 "--baseline", "before.json", "-o", "after.json"])
     runner.expect(step, opened_by_the_gain=step.text.startswith("Change since"),
                   clean=step.status == 0)

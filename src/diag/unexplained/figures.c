@@ -13,9 +13,15 @@ struct figure {
 	const char *node; /* the one that it was measured in; may be NULL */
 };
 
-/* A cause of unknown size may be the whole loss. One that is small or only suspected is not. */
-static bool has_a_cause(const struct vd_findings *found)
+/*
+ * A cause of unknown size may be the whole loss. One that is small or only suspected is not. Where
+ * the budget has charged NCCL's own fall, its rule judges what is left.
+ */
+static bool has_a_cause(const struct vd_findings *found, const struct vd_budget_view *view)
 {
+	if (vd_budget_has_step(view, VD_STEP_NCCL) &&
+	    view->budget->steps.at[view->budget->steps.count - 1].finding)
+		return true;
 	vd_for_each(finding, found) {
 		if (finding->severity != VD_NOTE && finding->cause != VD_MTU_SMALL &&
 		    finding->cause != VD_TWO_NODE_MISREAD &&
@@ -153,7 +159,7 @@ static bool judge_links(struct vd_verdict *v, bool explained)
 
 bool vd_check_slow_figures(const struct vd_findings *found, struct vd_verdict *v)
 {
-	bool explained = has_a_cause(found);
+	bool explained = has_a_cause(found, v->views->budget);
 	bool judged = judge_collectives(found, v, explained);
 
 	return judge_links(v, explained) || judged;

@@ -187,13 +187,23 @@ static struct vd_real level_beside(const struct vd_finding *finding,
 }
 
 /* The trial may have run on fewer nodes than NCCL's step, and from a higher baseline. */
-static double won_back(const struct vd_finding *finding, const struct vd_budget_step *step)
+static double won_back(const struct vd_finding *finding, const struct vd_budget_step *step,
+		       double charged_gbytes_s)
 {
 	double most = finding->regained_gbytes_s.value - step->level_gbytes_s;
 
 	if (step->rung == VD_STEP_NCCL && finding->loss_gbytes_s.known)
-		return VD_MIN(most, finding->loss_gbytes_s.value);
+		return VD_MIN(most, finding->loss_gbytes_s.value - charged_gbytes_s);
 	return most;
+}
+
+/* The step measures that very fault, of which a way round through host memory wins only a part. */
+static bool is_its_own_step(const struct vd_finding *finding, const struct vd_budget_step *step)
+{
+	if (step->rung == VD_STEP_ONE_NIC_GPU_SOURCE && finding->cause == VD_GDR_READ_SLOW)
+		return true;
+	return finding->cause == VD_GPU_MEMORY_SLOW && (step->rung == VD_STEP_ONE_NIC_GPU_SOURCE ||
+							step->rung == VD_STEP_ONE_NIC_GPU_TARGET);
 }
 
 /* The most that the finding can have cost at this step. */
@@ -207,7 +217,7 @@ static double most_cost(const struct ledger *ledger, const struct vd_finding *fi
 	double most = step->fall_gbytes_s;
 
 	if (finding->regained_gbytes_s.known)
-		return won_back(finding, step);
+		return is_its_own_step(finding, step) ? most : won_back(finding, step, so_far);
 	/* NCCL runs without a node that is lost, at whatever rate the others have. */
 	if (finding->cause == VD_NODE_UNREACHABLE && step->rung == VD_STEP_NCCL)
 		return 0;
@@ -226,7 +236,7 @@ static void charge(struct ledger *ledger, struct vd_budget_step *step)
 	double left = step->fall_gbytes_s;
 
 	memset(ledger->spent, 0, ranked->count * sizeof(*ledger->spent));
-	for (const struct vd_finding *finding; left > 0 && (finding = likeliest(ledger, step));) {
+	for (struct vd_finding *finding; left > 0 && (finding = likeliest(ledger, step));) {
 		double cost = VD_MIN(left, most_cost(ledger, finding, step));
 
 		ledger->spent[finding - ranked->at] = true;
@@ -236,6 +246,9 @@ static void charge(struct ledger *ledger, struct vd_budget_step *step)
 		cost = left - cost <= noise ? left : cost;
 		left -= cost;
 		ledger->costs[finding - ranked->at] += cost;
+		finding->charged_beyond_trial |= finding->regained_gbytes_s.known &&
+						 is_its_own_step(finding, step) &&
+						 cost - won_back(finding, step, 0) > noise;
 		step->unproven |=
 			step->rung != VD_STEP_CEILING && !vd_finding_cost_is_proven(finding);
 		vd_strings_add_once(&step->findings, finding->id);

@@ -17,6 +17,7 @@ static const struct vd_field view_fields[] = {
 	VD_LIST(struct vd_trials_view, trials, trial_type),
 	VD_LIST(struct vd_trials_view, proven_settings, vd_setting_type),
 	VD_FIELD(struct vd_trials_view, proven_gain),
+	VD_FIELD(struct vd_trials_view, uncovered, .unsaved = true),
 	VD_FIELD(struct vd_trials_view, left_for_host),
 	VD_LIST(struct vd_trials_view, stages, vd_sweep_table_type, .unsaved = true),
 	{ 0 },
@@ -162,6 +163,29 @@ static void take_keepers(struct vd_trials_view *view, const struct vd_sweep_tabl
 	}
 }
 
+static bool sweep_exposed(const struct vd_sweep_view *sweeps, const char *id)
+{
+	vd_for_each(table, &sweeps->sweeps) {
+		vd_for_each(row, &table->rows) {
+			if (vd_same(row->hides, id))
+				return true;
+		}
+	}
+	return false;
+}
+
+/* The user is shown the file that jobs can be given. */
+static void name_repaired_file(struct vd_fix_trial *trial, const char *path)
+{
+	vd_autofree char *label = vd_steal(&trial->setting);
+	const char *rest = vd_after(label, VD_TOPO_VARIABLE "=" VD_REPAIRED_FILE);
+
+	trial->setting = !rest || !path ? vd_steal(&label) :
+					  vd_format("%.*s%s%s",
+						    (int)(rest - label - strlen(VD_REPAIRED_FILE)),
+						    label, path, rest);
+}
+
 struct vd_trials_view *vd_trials_view_new(const struct vd_evidence *evidence,
 					  const struct vd_sweep_view *sweeps)
 {
@@ -179,6 +203,12 @@ struct vd_trials_view *vd_trials_view_new(const struct vd_evidence *evidence,
 	vd_for_each(table, &sweeps->sweeps) {
 		if (table->sweep->of_check)
 			take_keepers(view, table);
+	}
+	view->repaired_file = evidence->repaired_file;
+	vd_for_each(trial, &view->trials) {
+		name_repaired_file(trial, view->repaired_file);
+		if (trial->kept && trial->hides && !sweep_exposed(sweeps, trial->hides))
+			vd_strings_add(&view->uncovered, trial->hides);
 	}
 	return view;
 }

@@ -9,6 +9,8 @@
 #include "diag/views/sweep.h"
 
 #define VD_TOPO_VARIABLE "NCCL_TOPO_FILE"
+/* Its value in a trial whose ranks get the file from the leader, and so have no path for it. */
+#define VD_REPAIRED_FILE "repaired.xml"
 
 struct vd_fix_trial {
 	char *setting; /* its label */
@@ -26,6 +28,8 @@ struct vd_trials_view {
 	VD_ARRAY(struct vd_fix_trial) trials;
 	struct vd_settings proven_settings; /* a workaround's source is the id that it hides */
 	char *proven_gain; /* of those together: "20 to 76 GB/s" */
+	struct vd_strings uncovered; /* ids of faults whose workaround gained only after a cure */
+	const char *repaired_file; /* the path of the topology file that was tried; may be NULL */
 	struct vd_strings left_for_host; /* ids; filled once the findings are ranked */
 	const struct vd_sweep *first; /* whose baseline is the user's own environment */
 	VD_ARRAY(struct vd_sweep_table) stages;
