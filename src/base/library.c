@@ -165,10 +165,37 @@ static bool try_homes(struct search *search)
 	return false;
 }
 
+static char *python_prefix(void)
+{
+	const char *named = vd_or(getenv("VIRTUAL_ENV"), getenv("CONDA_PREFIX"));
+	vd_autofree char *python = named ? NULL : vd_program_find("python3");
+
+	if (python && vd_ends(python, "/bin/python3"))
+		return vd_copy_n(python, strlen(python) - strlen("/bin/python3"));
+	return vd_copy(named);
+}
+
+static bool try_python(struct search *search)
+{
+	vd_autofree char *prefix = python_prefix();
+	vd_autofree char *user = vd_format("%s/.local", vd_or(getenv("HOME"), ""));
+
+	if (!prefix)
+		return false;
+	/* For the system's own Python, pip installs into these two. */
+	if (!*prefix || vd_same(prefix, "/usr"))
+		return try_layout(search, user, WHEELS) || try_layout(search, "/usr/local", WHEELS);
+	return try_layout(search, prefix, WHEELS) ||
+	       (vd_exists("%s/conda-meta", prefix) && try_layout(search, prefix, "lib"));
+}
+
 static bool try_everywhere(struct search *search)
 {
-	if (try_each(search, VD_LIBRARY_PATH_VARIABLE, try_folder) || try_homes(search) ||
-	    try_loader(search))
+	/* vmdiag then stands in for a PyTorch job, which takes its wheels before the system's. */
+	bool as_pytorch = getenv("TORCHELASTIC_RUN_ID") && !search->library->system_only;
+
+	if (try_each(search, VD_LIBRARY_PATH_VARIABLE, try_folder) ||
+	    (as_pytorch && try_python(search)) || try_homes(search) || try_loader(search))
 		return true;
 	/* Kubernetes mounts the host's driver here, and not every image tells the loader. */
 	if (search->library->system_only)
@@ -208,34 +235,23 @@ char *vd_library_load(const struct vd_library *library, const char *path, void *
 	return NULL;
 }
 
-static char *python_prefix(void)
-{
-	const char *named = vd_or(getenv("VIRTUAL_ENV"), getenv("CONDA_PREFIX"));
-	vd_autofree char *python = named ? NULL : vd_program_find("python3");
-
-	if (python && vd_ends(python, "/bin/python3"))
-		return vd_copy_n(python, strlen(python) - strlen("/bin/python3"));
-	return vd_copy(named);
-}
-
-static bool try_python(struct search *search, const char *prefix)
-{
-	vd_autofree char *user = vd_format("%s/.local", vd_or(getenv("HOME"), ""));
-
-	/* For the system's own Python, pip installs into these two. */
-	if (!*prefix || vd_same(prefix, "/usr"))
-		return try_layout(search, user, WHEELS) || try_layout(search, "/usr/local", WHEELS);
-	return try_layout(search, prefix, WHEELS) ||
-	       (vd_exists("%s/conda-meta", prefix) && try_layout(search, prefix, "lib"));
-}
-
 char *vd_library_load_pythons(const struct vd_library *library, void *table)
 {
 	struct search search = { .library = library, .table = table };
-	vd_autofree char *prefix = python_prefix();
 
-	if (prefix)
-		try_python(&search, prefix);
+	try_python(&search);
 	free(search.refusal);
 	return search.loaded;
+}
+
+void vd_library_adopt_parents_python(void)
+{
+	/* The first word ends at its NUL. /proc/PID/exe would lead out of a virtual environment. */
+	vd_autofree char *program = vd_attr("/proc/%d/cmdline", (int)getppid());
+	char *bin = vd_starts(program, "/") ? strstr(program, "/bin/python") : NULL;
+
+	if (!bin)
+		return;
+	*bin = '\0';
+	setenv("VIRTUAL_ENV", program, 1);
 }

@@ -44,11 +44,14 @@ struct vd_library {
  *
  * `path` is a file or folder that the user named, and then nothing else is tried. With NULL the
  * order is VMDIAG_LIBRARY_PATH, the library's `homes`, the loader's path, CUDA_HOME, CUDA_PATH,
- * NCCL_HOME, the active Python environment with its NVIDIA wheels, and /usr/local/cuda.
+ * NCCL_HOME, the active Python environment with its NVIDIA wheels, and /usr/local/cuda. Under
+ * torchrun those wheels come second.
  */
 char *vd_library_load(const struct vd_library *library, const char *path, void *table,
 		      struct vd_error *err);
 /* The same for the copy that the active Python environment brings along, if it has one. */
 char *vd_library_load_pythons(const struct vd_library *library, void *table);
+/* If a Python started this process, its environment becomes the active one, for workers too. */
+void vd_library_adopt_parents_python(void);
 
 #endif

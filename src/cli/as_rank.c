@@ -1,5 +1,6 @@
 #include "cli/as_rank.h"
 
+#include "base/library.h"
 #include "cluster/follower.h"
 #include "run/own_orders.h"
 
@@ -37,6 +38,8 @@ bool vd_call_leads(struct vd_call *call, const void *args, int *status, struct v
 	const struct vd_command *command = call->command;
 	const struct vd_launch_args *nodes = &call->nodes;
 
+	if (vd_ranks_around().starter == VD_BY_TORCHRUN)
+		vd_library_adopt_parents_python();
 	if (!(command->takes & VD_TAKES_LAUNCH) || nodes->alone)
 		return true;
 

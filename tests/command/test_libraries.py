@@ -1,10 +1,11 @@
 """Which NCCL gets measured, where a machine has several."""
+import json
 import shutil
 import subprocess
 
 import pytest
 
-from harness import DOUBLES, need, vmdiag
+from harness import DOUBLES, VMDIAG, environment, need, vmdiag
 
 SWEEP = ("nccl-sweep", "-N2", "--local", "-b", "64K", "--iters", 2, "--vary", "X=1")
 WHEEL = "lib/python3.12/site-packages/nvidia/nccl/lib"
@@ -45,3 +46,16 @@ def test_another_version_in_the_python_environment_is_named(tmp_path, env):
     assert "PyTorch would run: 2.21.5," in " ".join(vmdiag(*SWEEP, env=env).out.split())
     same = vmdiag(*SWEEP, "--json", env=env | {"VD_FAKE_NCCL_VERSION": 22105})
     assert "python_nccl" not in same.result["evidence"]["sweeps"][0]
+
+
+@pytest.mark.parametrize("by_torchrun, version", [(True, 22105), (False, 22803)])
+def test_under_torchrun_the_nccl_of_its_python_is_measured(tmp_path, env, by_torchrun, version):
+    """The environment is not active: only the launcher's own path tells of it."""
+    other_nccl(tmp_path / "venv" / WHEEL, 22105)
+    if by_torchrun:
+        env |= {"TORCHELASTIC_RUN_ID": "none", "LOCAL_WORLD_SIZE": 1, "WORLD_SIZE": 1, "RANK": 0,
+                "LOCAL_RANK": 0}
+    done = subprocess.run([tmp_path / "venv/bin/python3", "-c", '"$@"; exit', "sh", VMDIAG,
+                           *map(str, SWEEP), "--json"], executable="/bin/sh",
+                          env=environment(env), capture_output=True, text=True)
+    assert json.loads(done.stdout)["evidence"]["sweeps"][0]["nccl_version"] == version

@@ -13,8 +13,8 @@ sys.path.append(str(Path(__file__).resolve().parent.parent))
 from fabric.runner import HERE, Runner, alarms_in, parser_for  # noqa: E402
 
 NODES = (1, 2, 3)
-# PyTorch hangs on the fabric with GPUDirect, and its NCCL 2.28.9 needs GIN off without an mlx5.
-FOR_PYTORCH = ["VD_FAKE_NIC_NO_DMABUF=1", "VD_FAKE_NO_PEERMEM=1", "NCCL_GIN_TYPE=0"]
+# PyTorch hangs on the fabric with GPUDirect.
+FOR_PYTORCH = ["VD_FAKE_NIC_NO_DMABUF=1", "VD_FAKE_NO_PEERMEM=1"]
 TRAIN = [HERE / "train.py", "--width", 2048]
 # Each node has its own processes, as a container does.
 CONTAINER = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -23,7 +23,8 @@ CONTAINER = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 def start_job(runner, name, program, settings=(), around=(), ranks=1):
     """One torchrun a node. Node 1's output is NAME.txt."""
     return [runner.start(name if node == 1 else f"{name}-node{node}", [
-        "env", *settings, *CONTAINER, HERE / "node", f"node{node}",
+        # NCCL 2.28.9 crashes with GIN on a NIC that is no mlx5.
+        "env", "NCCL_GIN_TYPE=0", *settings, *CONTAINER, HERE / "node", f"node{node}",
         # The nodes share one loopback.
         "env", *([f"NCCL_RAS_ADDR=localhost:{28028 + node}"] if node > 1 else []),
         *(around if node == 1 else []), sys.executable, "-m", "torch.distributed.run",
@@ -60,11 +61,13 @@ def check_as_ranks(runner, rate):
     check = ["--no-python", runner.vmdiag, "check", *rate]
     first, *others = run_job(runner, "ranks", [*check, "-o", "ranks.json"])
     runner.expect(first, clean=first.result.get("outcome") == "clean",
-                  on_three_nodes="3 of 3 answered" in first.text, with_nccl="GPUDirect" in first.text,
+                  on_three_nodes="3 of 3 answered" in first.text,
+                  with_gpudirect="GPUDirect both ways" in first.text,
+                  with_pytorchs_nccl="another NCCL" not in first.text,
                   quiet_elsewhere=all((step.status, step.text) == (0, "") for step in others))
     steps = run_job(runner, "ranks-slow", [*check, "--quick", "-o", "ranks-slow.json"],
                     [f"VD_FAKE_NIC_GBPS={rate[1]},mlx5_1={float(rate[1]) / 2}"], ranks=2)
-    runner.expect(steps[0], named=alarms_in(steps[0].result)[:1] == ["slow-rail"],
+    runner.expect(steps[0], named=alarms_in(steps[0].result) == ["slow-rail"],
                   failed_everywhere=all(step.status == 1 for step in steps))
 
 
