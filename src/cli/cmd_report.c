@@ -120,16 +120,30 @@ static void add_log(struct vd_tarball *archive, const struct vd_call *call, cons
 	vd_tarball_add(archive, member, shown);
 }
 
+/* The name under which findings cite the log. */
+static char *log_name(const struct vd_call *call, const struct vd_observation *observation,
+		      const char *path)
+{
+	vd_autofree char *folder = vd_format("%s/", observation->folder);
+	const char *known = vd_or(vd_after(path, folder), path);
+	char *name = call->redact ? vd_redact_message(call->redactor, known) : vd_copy(known);
+
+	for (char *slash = name; (slash = strchr(slash, '/'));)
+		*slash = '_';
+	return name;
+}
+
 /* Those with a warning go first. Gives the number for which there was no room. */
 static size_t add_nccl_logs(struct vd_tarball *archive, const struct vd_call *call,
-			    const char *stem, const struct vd_strings *logs)
+			    const char *stem, const struct vd_observation *observation)
 {
+	const struct vd_strings *logs = &observation->logs;
 	size_t bytes = 0, added = 0;
 
 	for (int warned = 1; warned >= 0; warned--) {
 		for (size_t i = 0; i < logs->count && bytes < ALL_LOGS_BYTES; i++) {
 			vd_autofree char *text = read_ends(logs->at[i], LOG_END_BYTES);
-			vd_autofree char *name = vd_format("nccl-%zu.log", i + 1);
+			vd_autofree char *name = log_name(call, observation, logs->at[i]);
 
 			if (vd_has(text, " NCCL WARN ") != warned)
 				continue;
@@ -149,7 +163,7 @@ static void fill_archive(struct vd_tarball *archive, const struct vd_call *call,
 
 	vd_tarball_add(archive, member, json);
 
-	size_t left_out = add_nccl_logs(archive, call, stem, &observation->logs);
+	size_t left_out = add_nccl_logs(archive, call, stem, observation);
 
 	if (left_out)
 		vd_print_message(

@@ -40,7 +40,8 @@ static void report_versions(struct vd_term *term, const struct vd_result *result
 		term, 2, "GPU driver:", "%s%s%s",
 		vd_or(node->gpu_driver_version, vd_or(gpu ? gpu->driver_version : NULL, UNKNOWN)),
 		node->gpu_driver_flavour ? ", " : "", vd_or(node->gpu_driver_flavour, ""));
-	vd_term_item(term, 2, "GPUDirect RDMA:", "by peermem: %s; by dma-buf: %s",
+	vd_term_item(term, 2, "GPUDirect RDMA:",
+		     "peermem is loaded: %s; the GPU's driver offers dma-buf: %s",
 		     yes_or_no(node->peermem), yes_or_no(node->dmabuf));
 	vd_term_item(term, 2, "Kernel:", "%s %s", vd_or(node->kernel_release, UNKNOWN),
 		     vd_or(node->kernel_cmdline, ""));

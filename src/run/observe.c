@@ -88,6 +88,16 @@ static void read_files(const struct vd_observation *observation, struct vd_evide
 				 "the command ended with status %d, and NCCL logged nothing. A "
 				 "launcher or container must pass on NCCL_DEBUG and " LOG_VARIABLE,
 				 observation->status);
+	/* Most programs print nothing that vmdiag reads, which is worth no remark. */
+	for (size_t i = evidence->inputs.count; i > 0; i--) {
+		struct vd_input *input = &evidence->inputs.at[i - 1];
+
+		if (vd_same(input->file, observation->output) && vd_same(input->kind, "unknown") &&
+		    !input->unread.value) {
+			vd_struct_clear(&vd_input_type, input);
+			vd_remove(&evidence->inputs, i - 1);
+		}
+	}
 	vd_files_settle(evidence);
 	vd_struct_each_string(&vd_evidence_type, evidence, drop_folder, prefix);
 }

@@ -66,7 +66,24 @@ def test_diagnose_finds_in_the_archive_what_the_page_says(report, tmp_path):
         assert again.alarms and len(again.result["nccl_runs"]) == 1
         assert again.alarms == [finding["id"] for finding in run.saved["findings"]
                                 if finding["severity"] != "note"]
-    assert "[send] via NET/IB/1" in run.members["logs-already-read/nccl-1.log"]
+    cited, = {line.split(":")[0] for line in again.finding("gdr-unavailable")["evidence"]
+              if ".log:" in line}
+    assert "[send] via NET/IB/1" in run.members[f"logs-already-read/{cited}"]
+
+
+def test_output_that_is_no_evidence_gets_no_remark(report, tmp_path):
+    run = report("--", "sh", "-c", f"echo step 1; {benchmark(tmp_path, Job())} >/dev/null")
+    assert {row["kind"] for row in run.saved["inputs"]} == {"nccl-log"}
+
+
+def test_the_redacted_log_keeps_what_a_maintainer_reads(report, tmp_path):
+    lines = ["NCCL version 2.28.9+cuda13.0", "Failed to open libmlx5.so[.1]",
+             "Init timings - ncclCommInitRankConfig: rank 0 nranks 3 total 0.25 (allgathers 0.01)",
+             "NET/IB: [0] mlx5_0:uverbs0:1/IB pciPath=/sys/devices/pci0000:80/0000:80:01.0"]
+    (tmp_path / "log").write_text("".join(f"zebra:7:7 [0] NCCL INFO {line}\n" for line in lines))
+    run = report("--", "sh", "-c", f'cp {tmp_path}/log "${{NCCL_DEBUG_FILE%%.%h*}}.zebra.7.log"')
+    log, = (text for name, text in run.members.items() if name.endswith(".log"))
+    assert [line.split("INFO ")[1] for line in log.splitlines()] == lines and "zebra" not in log
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-redact"]])
@@ -153,6 +170,6 @@ def test_of_many_long_logs_the_one_with_the_error_is_kept(report, tmp_path):
               'echo "n1:7:7 [0] init.cc:1 NCCL WARN Duplicate GPU detected" '
               '>>"$folder/nccl.n1.z.log"')
     run = report("--no-redact", "--", "sh", "-c", script)
-    kept = run.members["logs-already-read/nccl-10.log"]
+    kept = run.members["logs-already-read/nccl.n1.z.log"]
     assert "[the middle is left out]" in kept and kept.endswith("Duplicate GPU detected\n")
     assert "no room for 2 of NCCL's 10 logs" in run.err

@@ -23,6 +23,7 @@ enum shape {
 	MODEL,
 	GPU_MODEL,
 	VERSION,
+	CUDA_VERSION,
 	ADDRESS_IN_A_NAME,
 	SOURCE_FILE,
 	SAVED_RUN,
@@ -47,10 +48,11 @@ static const char *const patterns[SHAPE_COUNT] = {
 		"|(en|ib|roce|rdma|iw|op)((P|o|p|s|f|d|v|n|np|npf|vf)[0-9]{1,5})*[ops]?"
 		"|mt[0-9]{4,5}_pci(conf|_cr)[0-9]+|uverbs[0-9]+|team0|lo)(\\.[0-9]{1,4})?",
 	[NUMBERED_PART] = ("(prio|priority|pri|cos|tc|vl|[Gg]en|PCIe|iova|python|cuda|rc|sm|bar"
-		"|rank|region|port|float|bfloat|int|uint|lib)[0-9]+"),
+		"|pci|rank|region|port|float|bfloat|int|uint|lib)[0-9]+"),
 	[MODEL] = "[A-Z0-9]*[0-9][A-Z0-9]*[a-z]{0,2}|(el|fc|deb|amzn|node|i)[0-9]{1,4}",
 	[GPU_MODEL] = "G?[ABHLPTV][0-9]{1,3}[A-Z]?(-(SXM|PCI|NVL).*)?",
 	[VERSION] = "[0-9]{1,3}\\.[.0-9].*",
+	[CUDA_VERSION] = "cuda[0-9]{2}\\.[0-9]",
 	[ADDRESS_IN_A_NAME] = ".*([0-9]+(-[0-9]+){3}|[0-9]+(_[0-9]+){3}|[0-9]+(\\.[0-9]+){3}).*",
 	[SOURCE_FILE] = "[A-Za-z0-9_]+\\.(cc|cu|cpp|hpp|c|h)|lib[-a-z0-9_]+\\.so[.0-9]*",
 	[SAVED_RUN] = "[-a-z]+-[0-9]{8}-[0-9]{6}\\.json",
@@ -187,8 +189,8 @@ bool vd_word_has_parts(const char *word)
 	/* Host names have dashes and dots, and seldom an underscore. */
 	return (word[length] == '_' && vd_word_is(first, VD_WORD_PREFIX)) ||
 	       vd_starts(word, "torch.") || has_shape(word, NUMBERED_PART) ||
-	       vd_starts(word, "python3.") || has_shape(word, GPU_MODEL) ||
-	       has_shape(word, SOURCE_FILE);
+	       vd_starts(word, "python3.") || has_shape(word, CUDA_VERSION) ||
+	       has_shape(word, GPU_MODEL) || has_shape(word, SOURCE_FILE);
 }
 
 /* vmdiag saves a run that has no -o under its command and the time, and tells the user so. */
