@@ -18,6 +18,13 @@ bool vd_names_a_version(const char *name)
 	return vd_ends(name, "_VERSION");
 }
 
+bool vd_names_a_place(const char *name)
+{
+	return vd_same(name, "NCCL_HOSTID") || vd_same(name, "NCCL_COMM_ID") ||
+	       vd_same(name, "NCCL_RAS_ADDR") || vd_same(name, "NCCL_DEBUG_FILE") ||
+	       vd_has(name, "_DUMP_FILE");
+}
+
 const char *vd_settings_get(const struct vd_settings *settings, const char *name)
 {
 	const struct vd_setting *found =

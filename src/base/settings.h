@@ -15,6 +15,8 @@ struct vd_settings VD_ARRAY_OF(struct vd_setting);
 
 /* Container images record what they hold in variables such as NCCL_VERSION, which set nothing. */
 bool vd_names_a_version(const char *name);
+/* These name a node, an address or an output file. They differ by design, and change no speed. */
+bool vd_names_a_place(const char *name);
 
 const char *vd_settings_get(const struct vd_settings *settings, const char *name);
 void vd_settings_set(struct vd_settings *settings, const char *name, const char *value,

@@ -142,7 +142,8 @@ static void report_software(struct vd_term *term, const struct vd_evidence *evid
 								   setting->source ? ", from " : "",
 								   vd_or(setting->source, ""));
 
-				count_line(&settings, line);
+				if (!vd_names_a_place(setting->name))
+					count_line(&settings, line);
 			}
 			vd_for_each(library, &process->libraries)
 				count_line(&libraries, *library);

@@ -66,7 +66,8 @@ static void report_site(struct vd_term *term, const struct vd_sweep_table *table
 			     "measure that one, name it with --nccl-lib.",
 			     sweep->python_nccl);
 	vd_for_each(setting, &sweep->environment) {
-		if (vd_starts(setting->name, "NCCL_") && setting->value)
+		if (vd_starts(setting->name, "NCCL_") && setting->value &&
+		    !vd_names_a_place(setting->name))
 			vd_strings_addf(&own, "%s=%s%s%s%s", setting->name, setting->value,
 					setting->source ? " (from " : "",
 					vd_or(setting->source, ""), setting->source ? ")" : "");

@@ -27,14 +27,15 @@ def test_the_first_rank_reports_all_of_its_node(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == [f"r.{os.uname().nodename}.json"]
 
 
-def judged(*cpus):
-    """A saved result of two sockets with a GPU each, and a rank for each GPU."""
-    sockets = ["0-7", "8-15"]
+def judged(*cpus, sockets=("0-7", "8-15")):
+    """A saved result of two GPUs, one a socket if there are two, and a rank for each GPU."""
+    numa = [0, len(sockets) - 1]
     machine = {
         "name": "n1",
         "node": {"online_cpus": "0-15", "numa_nodes": [
-            {"name": f"node{n}", "id": n, "cpus": sockets[n]} for n in range(2)]},
-        "pci": {"functions": [{"busid": GPUS[n], "numa_node": n, "local_cpus": sockets[n]}
+            {"name": f"node{n}", "id": n, "cpus": own} for n, own in enumerate(sockets)]},
+        "pci": {"functions": [{"busid": GPUS[n], "numa_node": numa[n],
+                               "local_cpus": sockets[numa[n]]}
                               for n in range(2)]},
         "step": {"ranks": [{"rank": n, "cpus": cpus[n], "gpu": GPUS[n]} for n in range(2)]}}
     saved = json.dumps({"format": 1, "vmdiag": "0.1.0", "evidence": {"machines": [machine]}})
@@ -51,6 +52,10 @@ def test_each_kind_of_binding_is_told_apart(cpus, severity, word, subjects):
     finding = judged(*cpus).finding("cpu-binding")
     assert (finding["severity"], finding["subjects"]) == (severity, subjects)
     assert word in finding["summary"]
+
+
+def test_on_one_socket_unbound_ranks_are_not_far_from_anything():
+    assert judged("0-15", "0-15", sockets=["0-15"]).result["findings"] == []
 
 
 def test_ranks_on_their_own_cpus_near_their_gpus_pass():

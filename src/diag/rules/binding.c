@@ -76,6 +76,8 @@ static void judge_rank(struct vd_verdict *v, const struct vd_rank_row *row)
 		vd_cite(found_rank(v, row, VD_WARNING,
 				   "Ranks have one CPU, which NCCL's proxy thread must share."),
 			"rank %u has CPU %s", row->rank, row->cpus);
+	else if (row->unbound && row->on_one_numa_node)
+		return;
 	else if (row->unbound)
 		vd_cite(found_rank(v, row, VD_NOTE,
 				   "Ranks are not bound. NCCL binds its own threads, but the "

@@ -36,13 +36,6 @@ static const struct aspect {
 	{ "topology", "GPU to NIC", VD_TRAIT_DISTANCE, true },
 };
 
-/* These name the node, and so differ by design. */
-static bool is_per_node(const char *name)
-{
-	return vd_same(name, "NCCL_HOSTID") || vd_same(name, "NCCL_DEBUG_FILE") ||
-	       vd_ends(name, "_DUMP_FILE");
-}
-
 static char *nccl_settings(const struct vd_traits *traits)
 {
 	vd_autostrings struct vd_strings pairs = { 0 };
@@ -50,7 +43,7 @@ static char *nccl_settings(const struct vd_traits *traits)
 	if (!traits->variables_known)
 		return NULL;
 	vd_for_each(trait, &traits->list) {
-		if (vd_starts(trait->name, "NCCL_") && !is_per_node(trait->name))
+		if (vd_starts(trait->name, "NCCL_") && !vd_names_a_place(trait->name))
 			vd_strings_addf(&pairs, "%s=%s", trait->name, trait->values.at[0]);
 	}
 	vd_strings_sort(&pairs);

@@ -37,6 +37,7 @@ struct vd_rank_row {
 	char *gpu_cpus; /* those near it */
 	char *nic; /* the nearest to the GPU */
 	bool unbound; /* it may use every CPU */
+	bool on_one_numa_node; /* its machine has no other, so no CPU is far */
 	struct vd_bool near_gpu; /* some of its CPUs are */
 	struct vd_ints overlaps; /* the other ranks that may use some of its CPUs */
 	unsigned crowd; /* the ranks that can run nowhere else, itself included */

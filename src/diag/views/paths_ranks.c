@@ -30,6 +30,7 @@ static void place(struct vd_rank_row *row, const struct vd_host *host, const str
 
 		row->unbound = vd_cpuset_count(&online) &&
 			       vd_cpuset_shared(&online, cpus) == vd_cpuset_count(&online);
+		row->on_one_numa_node = machine->node->numa_nodes.count == 1;
 		row->numa_nodes = numa_nodes_of(machine->node, cpus);
 	}
 	if (!gpu)

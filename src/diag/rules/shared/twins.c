@@ -46,8 +46,7 @@ struct vd_real vd_run_ratio(const struct vd_nccl_run *a, const struct vd_nccl_ru
 
 static bool bears_on_speed(const char *name)
 {
-	return !vd_starts(name, "NCCL_DEBUG") && !vd_has(name, "_DUMP_FILE") &&
-	       !vd_same(name, "NCCL_HOSTID") && !vd_same(name, "NCCL_COMM_ID");
+	return !vd_starts(name, "NCCL_DEBUG") && !vd_names_a_place(name);
 }
 
 void vd_add_differing_settings(const struct vd_nccl_job *a, const struct vd_nccl_job *b,
