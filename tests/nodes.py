@@ -38,11 +38,11 @@ def variable(pid, name):
     return dict(pair.split("=", 1) for pair in pairs if pair).get(name)
 
 
-def until(condition, what, seconds=60):
+def until(condition, what, seconds=60, pause_s=0.02):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.02)
+        time.sleep(pause_s)
     return value
 
 

@@ -18,6 +18,8 @@ ENTRYPOINT ["vmdiag"]
 
 # The small one is for `watch`, `health` and `storage`, and for adding vmdiag to another image.
 FROM debian:12-slim
+RUN apt-get update && apt-get install -y --no-install-recommends fio libmicrohttpd12 \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=unpacked /opt/vmdiag /opt/vmdiag
 ENV PATH=/opt/vmdiag/bin:$PATH
 ENTRYPOINT ["vmdiag"]

@@ -13,38 +13,19 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, environment, need, need_namespaces
+from building import FAST, run
+from harness import ROOT, environment, need
 
-# These builds prove the packaging, not the optimiser.
-FAST = ["-Dbuildtype=plain", "-Dwerror=true"]
 EXAMPLE = "share/doc/vmdiag/examples/slow-vms"
 MOST_UNPACKED_BYTES = 15_000_000
 PYTHON = "/usr/bin/python3"
 UNPRIVILEGED = [] if os.geteuid() else "setpriv --reuid=65534 --regid=65534 --clear-groups".split()
 
 
-def run(*command, status=0, stderr=subprocess.PIPE, **options):
-    done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, stderr=stderr, text=True,
-                          env=environment(), **options)
-    assert done.returncode == status, done.stdout + (done.stderr or "")
-    return done.stdout
-
-
 def assert_diagnoses_the_example(*command, example):
     printed = run(*command, "diagnose", "--host", f"{example}/host", "--vm", f"{example}/vm",
                   status=1, cwd="/")
     assert "1. acs-direct-trans-off" in printed
-
-
-@pytest.fixture(scope="module")
-def clone(tmp_path_factory):
-    need("git", "dpkg-deb")
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    folder = tmp_path_factory.mktemp("install") / "clone"
-    run("git", "clone", "--quiet", "--depth=1", f"file://{ROOT}", folder)
-    yield folder
-    shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="module")
@@ -66,13 +47,6 @@ def test_the_deb_needs_no_rdma_library(deb, tmp_path):
     assert "Inst vmdiag" in run("apt-get", "install", "--simulate", "--reinstall", deb)
     run("dpkg-deb", "--extract", deb, tmp_path)
     assert_diagnoses_the_example(tmp_path / "usr/bin/vmdiag", example=tmp_path / "usr" / EXAMPLE)
-
-
-@pytest.fixture(scope="module")
-def tarball(clone):
-    need("micromamba", "busybox")
-    need_namespaces()
-    return run(clone / "packaging/tarball", *FAST).strip()
 
 
 @pytest.fixture(scope="module")

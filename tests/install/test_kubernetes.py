@@ -1,78 +1,23 @@
-"""The manifests against a real API server and Job controller. The test plays the kubelet."""
+"""The manifests against a real control plane. The test plays the kubelet."""
 import json
-import os
-import secrets
-import socket
-import subprocess
 from contextlib import ExitStack
 
 import pytest
 
-from harness import BUILD, ROOT, need
+from control_plane import MANIFESTS, free_ports, small_image_packages
 from nodes import Leader, faults, until
 from whole_node import whole_node
 
-MANIFESTS = ROOT / "deploy/kubernetes"
-TOOLS = BUILD / "kubernetes"
 INDEX = "batch.kubernetes.io/job-completion-index"
-
-
-def free_ports(count):
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-                for _ in range(count)]
-
-
-@pytest.fixture(scope="module")
-def kubectl(tmp_path_factory):
-    need("micromamba", "openssl")
-    if not (TOOLS / "bin/kubectl").exists():
-        subprocess.run(["micromamba", "create", "-qy", "-p", TOOLS, "--override-channels", "-c",
-                        "conda-forge", "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"],
-                       check=True)
-    folder, token = tmp_path_factory.mktemp("kubernetes"), secrets.token_hex()
-    store, peer, api = free_ports(3)
-    key, config = folder / "key", folder / "config"
-    subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True)
-    (folder / "tokens").write_text(f"{token},test,1,system:masters\n")
-    config.write_text(json.dumps({
-        "apiVersion": "v1", "kind": "Config", "current-context": "test",
-        "clusters": [{"name": "test", "cluster": {"server": f"https://127.0.0.1:{api}",
-                                                  "insecure-skip-tls-verify": True}}],
-        "users": [{"name": "test", "user": {"token": token}}],
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}]}))
-    env = {"PATH": f"{TOOLS}/bin:{os.defpath}", "KUBECONFIG": str(config), "HOME": str(folder)}
-
-    def run(*args, check=True):
-        done = subprocess.run(["kubectl", *args], env=env, capture_output=True, text=True)
-        assert not check or (done.returncode, done.stderr) == (0, "")
-        return done.stdout
-
-    with ExitStack() as servers:
-        def serve(*words):
-            log = servers.enter_context((folder / f"{words[0]}.log").open("w"))
-            server = subprocess.Popen(words, env=env, cwd=folder, stdout=log, stderr=log)
-            servers.enter_context(server)
-            servers.callback(server.kill)
-
-        serve("etcd", "--unsafe-no-fsync", f"--listen-peer-urls=http://127.0.0.1:{peer}",
-              f"--listen-client-urls=http://127.0.0.1:{store}",
-              f"--advertise-client-urls=http://127.0.0.1:{store}")
-        serve("kube-apiserver", f"--etcd-servers=http://127.0.0.1:{store}", f"--secure-port={api}",
-              "--bind-address=127.0.0.1", "--advertise-address=192.0.2.1", "--cert-dir=certs",
-              "--token-auth-file=tokens", f"--service-account-key-file={key}",
-              f"--service-account-signing-key-file={key}", "--service-account-issuer=test",
-              "--service-cluster-ip-range=198.51.100.0/24", "--allow-privileged")
-        until(lambda: run("get", "--raw=/readyz", check=False) == "ok", "the API server runs", 180)
-        serve("kube-controller-manager", f"--kubeconfig={config}", "--leader-elect=false",
-              "--secure-port=0", "--controllers=job,serviceaccount")
-        until(lambda: run("get", "serviceaccount/default", check=False), "the controllers run", 180)
-        yield run
 
 
 def test_the_api_server_takes_every_manifest_without_a_warning(kubectl):
     for manifest in MANIFESTS.glob("*.yaml"):
         assert "created" in kubectl("apply", "--dry-run=server", "--validate=true", "-f", manifest)
+
+
+def test_the_small_image_has_what_storage_and_the_exporter_need():
+    assert {"fio", "libmicrohttpd12"} <= set(small_image_packages())
 
 
 def variables(pod):
