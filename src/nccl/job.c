@@ -87,6 +87,7 @@ static const struct vd_field host_fields[] = {
 	VD_FIELD(struct vd_nccl_host, relaxed_ordering),
 	VD_FIELD(struct vd_nccl_host, dmabuf_line),
 	VD_FIELD(struct vd_nccl_host, started_line),
+	VD_FIELD(struct vd_nccl_host, rings_connected),
 	VD_FIELD(struct vd_nccl_host, gdr_too_far_line),
 	VD_STRUCT(struct vd_nccl_host, channels, channels_type),
 	VD_FIELD(struct vd_nccl_host, unnamed_nets),

@@ -94,6 +94,7 @@ struct vd_nccl_host {
 	struct vd_bool relaxed_ordering; /* the [RO] of nics_line */
 	char *dmabuf_line;
 	char *started_line; /* NCCL got past the point where it prints dmabuf_line */
+	bool rings_connected; /* so its interfaces do reach other nodes */
 	char *gdr_too_far_line;
 	struct vd_nccl_channels channels;
 	struct vd_ints unnamed_nets; /* numbers on channels that the log ties to no NIC */

@@ -262,6 +262,7 @@ void vd_log_read_info(struct vd_nccl_reader *reader, const struct vd_log_record 
 	/* And most of its start is on channels. */
 	if (vd_starts(message, "Channel ") && vd_log_read_net(reader, record))
 		return;
+	record->host->rings_connected |= vd_starts(message, "Connected all rings");
 	if (vd_starts(message, "NCCL_"))
 		read_setting(reader, record);
 	else if (vd_starts(message, "NCCL version "))

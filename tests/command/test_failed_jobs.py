@@ -195,6 +195,13 @@ def test_a_bridge_is_suspected_only_where_no_error_says_more(tmp_path):
     assert diagnose(tmp_path, info(BRIDGED) + full + REMOTE).alarms == ["job-failed"]
 
 
+def test_a_bridge_is_not_suspected_of_a_peer_that_is_lost_after_the_rings_worked(tmp_path):
+    worked = info(BRIDGED, "Connected all rings, use ring PXN 0 GDR 0")
+    assert diagnose(tmp_path, worked + warn(CLOSED)).alarms == ["job-failed"]
+    refused = warn("socketStartConnect: Connect to 172.17.0.1<1> failed : Connection refused")
+    assert "socket-interface-wrong" in diagnose(tmp_path, worked + refused).alarms
+
+
 def test_a_script_in_a_file_of_its_own_speaks_for_a_log(tmp_path):
     sockets = info("Using network Socket")
     assert diagnose(tmp_path, sockets).alarms == []

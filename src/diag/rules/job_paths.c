@@ -47,6 +47,9 @@ static bool check_interfaces(struct vd_verdict *v, const struct vd_nccl_run *run
 		/* Loopback is all that a job on one node needs. */
 		if (!netdev || (vd_same(netdev, "lo") && !vd_nccl_crosses_nodes(job)))
 			continue;
+		/* A later connection may still take another interface, and then says so. */
+		if (host->rings_connected && failure->kind != VD_NCCL_SOCKET_FAILED)
+			continue;
 		found_local(v, job, netdev, host->name,
 			    data ? host->sockets_line : host->bootstrap_line);
 		named = true;
