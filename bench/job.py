@@ -2,8 +2,8 @@
 """Time the steps of a real PyTorch job with and without `vmdiag job` beside it.
 
 The job is data-parallel training over loopback: with NCCL on the first GPU, or else with gloo. The
-target: under 1% slower. Watched and unwatched periods alternate in one run, and the interval is that
-of their paired differences.
+target: under 1% slower. Watched and unwatched periods alternate in one run, and the interval is
+that of their paired differences.
 """
 import argparse
 import os
@@ -38,7 +38,7 @@ def period(args: argparse.Namespace, pid: int, watched: bool) -> tuple[float, fl
         return start, time.monotonic()
     done = subprocess.run([args.vmdiag, "job", str(pid), "--seconds", str(args.seconds)],
                           capture_output=True, text=True)
-    if f"{args.ranks} of {args.ranks} ranks" not in done.stdout:
+    if f"{args.ranks} of {args.ranks} rank" not in done.stdout:
         sys.exit(f"vmdiag did not see the job:\n{done.stdout}{done.stderr}")
     return start, time.monotonic()
 

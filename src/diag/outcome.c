@@ -458,6 +458,15 @@ static void decide_by_inspection(struct vd_result *result)
 	undecided(result, "Nothing that this command inspects could be seen.");
 }
 
+static bool measured_tcp(const struct vd_evidence *evidence)
+{
+	vd_for_each(run, &evidence->tcp_runs) {
+		if (run->unbound_gbps.known)
+			return true;
+	}
+	return false;
+}
+
 static void ask_for_a_bandwidth(struct vd_result *result)
 {
 	const struct vd_evidence *evidence = result->evidence;
@@ -469,7 +478,8 @@ static void ask_for_a_bandwidth(struct vd_result *result)
 		return;
 	}
 	vd_next(result, VD_AT_JOB, NULL, "Run it on nodes that have GPUs or RDMA ports.");
-	undecided(result, "No bandwidth could be measured%s%s.",
+	undecided(result, "%s could be measured%s%s.",
+		  measured_tcp(evidence) ? "Only TCP" : "No bandwidth",
 		  evidence->skipped.count ? ": " : "",
 		  evidence->skipped.count ? vd_or(evidence->skipped.at->reason, "") : "");
 }

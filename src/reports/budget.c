@@ -53,7 +53,7 @@ static char *unexplained_text(const struct vd_budget *budget, double top_gbytes_
 		return vd_format("%s%s", unproven ? "at least " : "",
 				 vd_number_text(budget->unexplained_gbytes_s).text);
 	if (unproven)
-		return vd_copy("not known until the fixes are tried");
+		return vd_copy("not known until the faults are mended");
 	return vd_copy(noisy ? "none beyond the noise" : "none");
 }
 

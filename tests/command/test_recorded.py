@@ -1,7 +1,8 @@
 """What real NCCL and PyTorch printed on one H200, and vmdiag's results over the test fabric there.
 
 In `jobs`, PyTorch 2.11 ran under torchrun with NCCL 2.28.9, or 2.32.3 for RAS and the diagnostics.
-The three failures of the verbs are nccl-tests' on NCCL 2.28.3, over the fabric.
+The three failures of the verbs are nccl-tests' on NCCL 2.28.3, over the fabric. `founding` and
+`tenant` hold results of the scripts of those names in tests/fabric, and of a job that hung.
 """
 import pytest
 
@@ -10,6 +11,8 @@ from harness import FIXTURES, vmdiag
 
 JOBS = FIXTURES / "recorded/jobs"
 FABRIC = FIXTURES / "recorded/fabric"
+FOUNDING = FIXTURES / "recorded/founding"
+TENANT = FIXTURES / "recorded/tenant"
 
 
 def diagnose(*files):
@@ -77,3 +80,44 @@ def test_missing_gpudirect_names_every_node_whose_log_shows_it():
 def test_pauses_are_a_symptom_of_slow_writes_to_the_gpu():
     run = diagnose(FABRIC / "slow-gpu-writes.json.xz")
     assert run.finding("network-pausing-nic")["caused_by"] == ["gpu-memory-slow"]
+
+
+def test_the_founding_case_charges_each_fall_to_its_own_fault():
+    run = diagnose(FOUNDING / "before.json.xz")
+    assert run.alarms == ["guest-topology-flat", "gdr-read-slow"]
+    assert {step["step"]: step["findings"] for step in run.result["budget"]["steps"]
+            if "findings" in step} == {"one-nic-gpu-source": ["gdr-read-slow"],
+                                       "nccl": ["guest-topology-flat"]}
+    assert run.finding("guest-topology-flat")["uncovers"] == ["gdr-read-slow"]
+    assert run.result["next"]["command"].startswith("export NCCL_TOPO_FILE=/")
+    assert run.result["left_for_host"] == ["gdr-read-slow"]
+
+
+def test_only_a_cost_that_a_trial_won_back_in_full_is_stated_as_such():
+    costs = [line.split("Cost:")[1].strip()
+             for line in vmdiag("diagnose", FOUNDING / "before.json.xz").out.splitlines()
+             if line.startswith("   Cost:")]
+    assert costs == ["0.126 GB/s per node", "up to 0.247 GB/s per node"]
+
+
+def test_the_founding_case_ends_clean_and_opens_with_the_gain():
+    run = vmdiag("compare", FOUNDING / "before.json.xz", FOUNDING / "after.json.xz")
+    assert run.status == 0
+    assert ("0.124 to 0.465 GB/s (+274%); gone: guest-topology-flat, gdr-read-slow; changed: "
+            "NCCL_TOPO_FILE") in " ".join(run.out.split())[:200]
+
+
+@pytest.mark.parametrize("name, alarms, network_limit", [
+    ("ranks-slow.json.xz", ["slow-rail"], None),
+    ("job.json.xz", [], "likely"),
+    ("job-hangs.json.xz", ["rank-behind"], "unlikely")])
+def test_what_a_tenant_gets_from_a_real_pytorch_job(name, alarms, network_limit):
+    run = diagnose(TENANT / name)
+    assert ([finding["id"] for finding in run.result["findings"]],
+            run.result.get("network_limit")) == (alarms, network_limit)
+
+
+def test_of_ranks_in_crossed_groups_only_the_late_one_is_named():
+    """Two by two ranks of real NCCL. Rank 2 sleeps, and ranks 0 and 3 keep rank 1 waiting."""
+    finding, = diagnose(TENANT / "crossed-groups").result["findings"]
+    assert (finding["id"], finding["subjects"]) == ("rank-behind", ["rank 2"])

@@ -118,7 +118,8 @@ PARTS = {"ranks": check_as_ranks, "job": watch, "traces": trace, "report": repor
 
 def main():
     parser = parser_for(__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    parser.add_argument("parts", nargs="*", metavar="PART",
+                        help=f"{', '.join(PARTS)} (default: all)")
     arguments = parser.parse_args()
     if "VD_FAKE_NIC_GBPS" not in os.environ or set(arguments.parts) - set(PARTS):
         parser.error("start this under tests/fabric/run, with parts that it knows")
