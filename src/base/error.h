@@ -14,6 +14,7 @@ enum vd_error_kind {
 	VD_ERR_CRASH, /* a worker died */
 	VD_ERR_NODE, /* a node never answered, or stopped answering */
 	VD_ERR_INTERRUPTED,
+	VD_ERR_NOT_TEXT, /* a file is whole, but is a picture or other binary data */
 };
 
 struct vd_error {

@@ -43,12 +43,14 @@ int vd_fd_read(int fd, const char *name, size_t max_bytes, struct vd_buffer *byt
 	}
 }
 
-static int write_all(int fd, const void *bytes, size_t size_bytes)
+int vd_fd_write(int fd, const void *bytes, size_t size_bytes)
 {
 	for (size_t done = 0; done < size_bytes;) {
 		ssize_t written = write(fd, (const char *)bytes + done, size_bytes - done);
 
-		if (written < 0 && errno != EINTR)
+		if (written < 0 && errno == EAGAIN)
+			poll(&(struct pollfd){ fd, POLLOUT }, 1, -1);
+		else if (written < 0 && errno != EINTR)
 			return -1;
 		if (written > 0)
 			done += (size_t)written;
@@ -249,7 +251,7 @@ static int replace(const char *path, const void *bytes, size_t size_bytes, struc
 
 	if (fd < 0)
 		return vd_fail(err, VD_ERR_USAGE, "cannot write %s: %m", path);
-	if (write_all(fd, bytes, size_bytes) || inherit(fd, target) || fsync(fd) ||
+	if (vd_fd_write(fd, bytes, size_bytes) || inherit(fd, target) || fsync(fd) ||
 	    rename(draft, target)) {
 		vd_error_set(err, VD_ERR_USAGE, "cannot write %s: %m", path);
 		unlink(draft);
@@ -265,7 +267,7 @@ int vd_file_write(const char *path, const void *bytes, size_t size_bytes, struct
 		vd_autoclose int stream =
 			named >= 0 ? dup(named) : open(path, O_WRONLY | O_CLOEXEC);
 
-		if (stream < 0 || write_all(stream, bytes, size_bytes))
+		if (stream < 0 || vd_fd_write(stream, bytes, size_bytes))
 			return vd_fail(err, VD_ERR_USAGE, "cannot write %s: %m", path);
 		return 0;
 	}

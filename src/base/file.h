@@ -32,6 +32,8 @@ char *vd_path_tagged(const char *path, const char *tag);
 bool vd_file_is_stream(const char *path);
 /* Whether the pipe or terminal behind fd has nobody at its other end any more. */
 bool vd_fd_is_deserted(int fd);
+/* Writes all the bytes, and waits where a descriptor would not block. It fails with errno. */
+int vd_fd_write(int fd, const void *bytes, size_t size_bytes);
 /* Closes a descriptor that is open, and sets it to -1. */
 void vd_fd_close(int *fd);
 

@@ -74,21 +74,6 @@ static void keep(struct stream *stream, const char *bytes, size_t size)
 	stream->cut = true;
 }
 
-static int write_all(int fd, const char *bytes, size_t size)
-{
-	while (size) {
-		ssize_t written = write(fd, bytes, size);
-
-		if (written < 0 && errno != EAGAIN)
-			return -1;
-		if (written < 0)
-			poll(&(struct pollfd){ fd, POLLOUT }, 1, -1);
-		bytes += VD_MAX(written, 0);
-		size -= (size_t)VD_MAX(written, 0);
-	}
-	return 0;
-}
-
 /* Says whether there was anything to pass on. */
 static bool pass_on(struct stream *stream)
 {
@@ -100,7 +85,7 @@ static bool pass_on(struct stream *stream)
 	if (got > 0)
 		keep(stream, bytes, (size_t)got);
 
-	int fault = got > 0 && write_all(stream->to, bytes, (size_t)got) ? errno : 0;
+	int fault = got > 0 && vd_fd_write(stream->to, bytes, (size_t)got) ? errno : 0;
 
 	/* Where the reader has left, the child learns of it as it would have. */
 	if (got <= 0 || fault == EPIPE)

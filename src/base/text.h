@@ -5,8 +5,6 @@
 #include "base/source.h"
 
 #define VD_TEXT_MAX_BYTES ((size_t)512 << 20)
-/* How the reason starts for which a file that is no text is refused. */
-#define VD_BINARY_DATA "binary data"
 
 /* A file, or a part of one. It borrows both strings. */
 struct vd_text {

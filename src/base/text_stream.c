@@ -49,9 +49,8 @@ static int start(struct vd_text_stream *stream, const struct vd_chunk *head, str
 			return vd_fail(err, VD_ERR_INPUT, "%s: cannot decode UTF-16: %m", name);
 		stream->utf16 = utf16;
 	} else if (is_binary(head) || vd_starts(head->bytes, "%PDF-")) {
-		return vd_fail(err, VD_ERR_INPUT,
-			       "%s: " VD_BINARY_DATA
-			       ", such as an image or a PDF; vmdiag needs the text",
+		return vd_fail(err, VD_ERR_NOT_TEXT,
+			       "%s: binary data, such as an image or a PDF; vmdiag needs the text",
 			       name);
 	}
 	return 0;

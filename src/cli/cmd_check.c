@@ -104,10 +104,10 @@ const struct vd_command vd_check_command = {
 		"Inspects every node, then measures with one more difficulty at each step, from "
 		"one NIC on host memory to an NCCL ring, and tries the NCCL settings that most "
 		"often expose a fault. Then it tries the fixes that a job can apply. It ends with "
-		"one "
-		"ranked verdict, the loss budget, and a file of the settings that it proved. It "
-		"takes about 3 minutes, or more where NCCL is slow to start, and loads every NIC "
-		"and GPU while it runs. Use three nodes or more if you can, and run it as root.",
+		"one ranked verdict, the loss budget, and a file of the settings that it proved. "
+		"It takes about 3 minutes, or more where NCCL is slow to start, and loads every "
+		"NIC and GPU while it runs. Use three nodes or more if you can, and run it as "
+		"root.",
 	.examples = "sudo vmdiag check\n"
 		    "vmdiag check -N 3 -o result.json\n"
 		    "vmdiag check --hosts 'gpu[01-16]' --quick -o report.html",

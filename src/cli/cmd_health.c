@@ -86,12 +86,8 @@ static int finish_with_labels(struct vd_call *call, const struct vd_health *heal
 {
 	vd_autofree char *labels = vd_health_labels(health, time(NULL));
 
-	vd_for_each(path, &call->outputs) {
-		if (vd_call_write_file(call, *path, VD_CONTENT_REPORT, labels, err))
-			return -1;
-	}
-	if (!call->json && !call->outputs.count)
-		fputs(labels, stdout);
+	if (vd_call_deliver(call, VD_CONTENT_REPORT, labels, err))
+		return -1;
 	if (health->failures.count)
 		return VD_EXIT_FOUND;
 	return health->blind ? conventions[NFD].blind_status : VD_EXIT_CLEAN;

@@ -248,11 +248,10 @@ const struct vd_command vd_report_command = {
 	.summary = "write one page and one archive for a bug report",
 	.description =
 		"Reads this machine, and runs the command, if there is one, with NCCL's log sent "
-		"to "
-		"files and the NICs' counters read around it. The command's output and exit status "
-		"are passed on. It writes two files in the working folder: a Markdown page with "
-		"the verdict and the facts that NCCL's maintainers ask for, and an archive that "
-		"'vmdiag diagnose' reads. Both are redacted, so they can be posted in public.",
+		"to files and the NICs' counters read around it. The command's output and exit "
+		"status are passed on. It writes two files in the working folder: a Markdown page "
+		"with the verdict and the facts that NCCL's maintainers ask for, and an archive "
+		"that 'vmdiag diagnose' reads. Both are redacted, so they can be posted in public.",
 	.examples = "vmdiag report\n"
 		    "vmdiag report -- torchrun --nproc-per-node 8 train.py\n"
 		    "vmdiag report --no-redact -- srun -N 2 all_reduce_perf -b 1G -e 8G -f 2",

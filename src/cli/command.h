@@ -123,7 +123,10 @@ int vd_call_write_file(struct vd_call *call, const char *path, enum vd_content c
 		       const char *text, struct vd_error *err);
 /* For --emit. Refuses the shared options that cannot go with it; ask before the work. */
 int vd_call_check_emit(const struct vd_call *call, struct vd_error *err);
-/* Writes `text` to -o or else to standard output, and with --json prints the result. */
+/* Writes `text` to -o, or else to standard output unless --json takes that. */
+int vd_call_deliver(struct vd_call *call, enum vd_content content, const char *text,
+		    struct vd_error *err);
+/* The same, and with --json it prints the result. */
 int vd_call_emit(struct vd_call *call, const struct vd_result *result, enum vd_content content,
 		 const char *text, struct vd_error *err);
 /* Saves a result under a name of its own: in the working folder, or else in the temporary one. */

@@ -178,17 +178,25 @@ int vd_finish(struct vd_call *call, unsigned families, vd_report_fn *report, str
 	return vd_call_conclude(call, result, report, err);
 }
 
-int vd_call_emit(struct vd_call *call, const struct vd_result *result, enum vd_content content,
-		 const char *text, struct vd_error *err)
+int vd_call_deliver(struct vd_call *call, enum vd_content content, const char *text,
+		    struct vd_error *err)
 {
 	vd_for_each(path, &call->outputs) {
 		if (vd_call_write_file(call, *path, content, text, err))
 			return -1;
 	}
+	if (!call->json && !call->outputs.count)
+		fputs(text, stdout);
+	return 0;
+}
+
+int vd_call_emit(struct vd_call *call, const struct vd_result *result, enum vd_content content,
+		 const char *text, struct vd_error *err)
+{
+	if (vd_call_deliver(call, content, text, err))
+		return -1;
 	if (call->json)
 		vd_call_print(call, result, NULL);
-	else if (!call->outputs.count)
-		fputs(text, stdout);
 	fflush(stdout);
 	return 0;
 }

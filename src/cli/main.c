@@ -94,7 +94,8 @@ static int prepare(struct vd_call *call, const struct vd_option_groups *groups, 
 static int report_error(const struct vd_call *call, const struct vd_error *err)
 {
 	struct vd_term term = vd_term_on(stderr);
-	bool usage = err->kind == VD_ERR_USAGE || err->kind == VD_ERR_INPUT;
+	bool usage = err->kind == VD_ERR_USAGE || err->kind == VD_ERR_INPUT ||
+		     err->kind == VD_ERR_NOT_TEXT;
 	vd_autofree char *cause = vd_call_public(call, err->message);
 	vd_autofree char *instead = vd_call_public(call, call->instead);
 

@@ -75,7 +75,7 @@ int vd_call_save_proven(struct vd_call *call, const char *conf, const char *topo
 		"2.23), or as ~/.nccl.conf.",
 		whole);
 	if (topo_file ||
-	    !vd_same(vd_settings_get(&view->proven_settings, VD_TOPO_VARIABLE), VD_REPAIRED_FILE))
+	    !vd_same(vd_settings_get(&view->proven_settings, "NCCL_TOPO_FILE"), VD_REPAIRED_FILE))
 		return 0;
 	if (save_topologies(call, view->first, topology, err))
 		return -1;

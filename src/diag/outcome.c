@@ -96,8 +96,7 @@ static bool job_is_unfinished(struct vd_result *result, const struct vd_nccl_run
 		vd_next(result, VD_AT_JOB, "export NCCL_P2P_DISABLE=1",
 			"If the file is cut short, give all of it. If the job hung, run it again "
 			"without direct copies between the GPUs. If it then runs, `sudo vmdiag "
-			"pci` "
-			"shows what blocks them.");
+			"pci` shows what blocks them.");
 	else
 		vd_next_check(result, "If the file is cut short, give all of it. If the job hung, "
 				      "find the layer at which traffic stops.");
@@ -290,8 +289,7 @@ static void next_for_the_limit(struct vd_result *result)
 	else
 		vd_next(result, VD_AT_JOB, NULL,
 			"Record a few steps on every rank with PyTorch's profiler, and give the "
-			"traces "
-			"to `vmdiag diagnose`.");
+			"traces to `vmdiag diagnose`.");
 }
 
 static bool decide_by_job(struct vd_result *result)

@@ -15,7 +15,7 @@ bool vd_fix_setting(const struct vd_fix *fix, struct vd_settings *settings)
 	if (fix->where != VD_AT_JOB || fix->workaround || !fix->command)
 		return false;
 	if (writes_topology(fix)) {
-		vd_settings_set(settings, VD_TOPO_VARIABLE, VD_REPAIRED_FILE, NULL);
+		vd_settings_set(settings, "NCCL_TOPO_FILE", VD_REPAIRED_FILE, NULL);
 		return true;
 	}
 	if (vd_words_split(&words, fix->command, NULL) || words.count != 2 ||
@@ -35,7 +35,7 @@ static bool tries(const struct vd_fix_trial *trial, const struct vd_setting *fix
 	const char *value = vd_settings_get(trial->values, fix->name);
 
 	return value && !trial->hides &&
-	       (vd_same(value, fix->value) || !*fix->value || vd_same(fix->name, VD_TOPO_VARIABLE));
+	       (vd_same(value, fix->value) || !*fix->value || vd_same(fix->name, "NCCL_TOPO_FILE"));
 }
 
 static const struct vd_fix_trial *best_trial(const struct vd_trials_view *view,
@@ -79,7 +79,7 @@ static void advise_proven_file(struct vd_finding *finding, const char *path)
 		       "Put the topology file that was proven on every node, and give it "
 		       "to the job.");
 		free(fix->command);
-		fix->command = vd_format("export " VD_TOPO_VARIABLE "=%s", word);
+		fix->command = vd_format("export NCCL_TOPO_FILE=%s", word);
 	}
 }
 
@@ -109,7 +109,7 @@ void vd_trials_weigh(const struct vd_trials_view *view, struct vd_findings *find
 		if (trial->kept)
 			note_uncovered(finding, view);
 		if (trial->result == VD_TRIAL_PROVEN && view->repaired_file &&
-		    vd_settings_get(trial->values, VD_TOPO_VARIABLE))
+		    vd_settings_get(trial->values, "NCCL_TOPO_FILE"))
 			advise_proven_file(finding, view->repaired_file);
 	}
 }

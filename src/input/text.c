@@ -41,12 +41,12 @@ void vd_files_set_aside(struct vd_evidence *evidence, const char *path, const ch
 	struct vd_input *input = add_input(evidence, path, "unknown");
 
 	input->unused = without_path(path, reason);
-	input->unread = vd_bool(!vd_starts(input->unused, VD_BINARY_DATA));
+	input->unread = vd_bool(true);
 }
 
 void vd_files_pass_over(struct vd_evidence *evidence, const char *path, const char *reason)
 {
-	add_input(evidence, path, "unknown")->unused = vd_copy(reason);
+	add_input(evidence, path, "unknown")->unused = without_path(path, reason);
 }
 
 static void name_near_ends(struct vd_evidence *evidence, size_t first_run, const char *host)
@@ -450,6 +450,10 @@ void vd_files_read_text(struct vd_evidence *evidence, struct vd_source *source,
 	vd_auto(vd_text_stream) struct vd_text_stream *stream = vd_text_stream_new(source);
 	struct vd_error err = { 0 };
 
-	if (read_stream(evidence, stream, origin, &err))
+	if (!read_stream(evidence, stream, origin, &err))
+		return;
+	if (err.kind == VD_ERR_NOT_TEXT)
+		vd_files_pass_over(evidence, origin->path, err.message);
+	else
 		vd_files_set_aside(evidence, origin->path, err.message);
 }

@@ -526,8 +526,7 @@ void vd_report_sweep_plan(struct vd_term *term, const struct vd_sweep *sweep,
 	vd_term_text(term, 2, VD_PLAIN,
 		     "%u launches (about %s) if the differences are clear, and up to %u (%s) if "
 		     "not, at %s %.1f s a launch. A setting that does not apply is launched once "
-		     "at most. "
-		     "The budget is %s.",
+		     "at most. The budget is %s.",
 		     estimate->likely_launches,
 		     duration_text(estimate->likely_launches * estimate->launch_s).text,
 		     estimate->most_launches,

@@ -29,8 +29,8 @@ char *vd_report_trials_conf(const struct vd_trials_view *view, const char *topo_
 	struct vd_buffer text = { 0 };
 
 	vd_settings_update(&settings, &view->proven_settings);
-	if (vd_same(vd_settings_get(&settings, VD_TOPO_VARIABLE), VD_REPAIRED_FILE))
-		vd_settings_set(&settings, VD_TOPO_VARIABLE, topo_file, NULL);
+	if (vd_same(vd_settings_get(&settings, "NCCL_TOPO_FILE"), VD_REPAIRED_FILE))
+		vd_settings_set(&settings, "NCCL_TOPO_FILE", topo_file, NULL);
 	vd_buffer_addf(&text, "# From vmdiag check, proven together on %u ranks: %s.\n",
 		       view->first->ranks, view->proven_gain);
 	vd_add_conf_lines(&text, view->first, &settings);

@@ -64,11 +64,11 @@ static void prepare_topology(struct vd_evidence *evidence, const struct vd_sweep
 	struct vd_error err = { 0 };
 
 	if (given)
-		vd_settings_set(fixes, VD_TOPO_VARIABLE, as_ranks ? given : VD_REPAIRED_FILE, NULL);
-	if (!vd_same(vd_settings_get(fixes, VD_TOPO_VARIABLE), VD_REPAIRED_FILE) ||
+		vd_settings_set(fixes, "NCCL_TOPO_FILE", as_ranks ? given : VD_REPAIRED_FILE, NULL);
+	if (!vd_same(vd_settings_get(fixes, "NCCL_TOPO_FILE"), VD_REPAIRED_FILE) ||
 	    (!vd_repaired_files(evidence, given, &last->nodes, files, &err) && !as_ranks))
 		return;
-	vd_settings_remove(fixes, VD_TOPO_VARIABLE);
+	vd_settings_remove(fixes, "NCCL_TOPO_FILE");
 	vd_evidence_skip(evidence, "Trial of a repaired topology file", false,
 			 "%s. --topo-file tries one from 'vmdiag topo --emit nccl'",
 			 err.kind ? err.message : "a job's ranks take no file from rank 0");

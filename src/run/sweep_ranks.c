@@ -55,7 +55,7 @@ void vd_ranks_start(struct vd_ranks *ranks, const struct vd_sweep_site *site,
 	vd_for_each(value, setting)
 		vd_settings_set(&env, value->name, *value->value ? value->value : NULL, NULL);
 	ranks->on_repaired_file =
-		vd_same(vd_settings_get(&env, VD_TOPO_VARIABLE), VD_REPAIRED_FILE);
+		vd_same(vd_settings_get(&env, "NCCL_TOPO_FILE"), VD_REPAIRED_FILE);
 	for (size_t rank = 0; rank < site->places.count; rank++) {
 		/* NCCL refuses two ranks on one GPU unless it takes them for two machines. */
 		if (vd_cluster_is_rehearsal(site->cluster))

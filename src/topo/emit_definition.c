@@ -197,8 +197,7 @@ static void note_plan(const struct vd_topo_repair *repair, const struct format *
 				"An NCCL_TOPO_FILE is needed as well: %s has no PCIe switches, so "
 				"by default NCCL drops GPUDirect RDMA. It will plan %s GB/s, and "
 				"%s with the file. Run vmdiag topo again with this definition as "
-				"the map, and "
-				"emit nccl.",
+				"the map, and emit nccl.",
 				vd_platform_titles[format->platform], vd_number_text(here).text,
 				vd_number_text(best).text);
 }

@@ -20,9 +20,8 @@ static void advise_larger_bar(struct vd_finding *finding, const struct vd_host *
 		       "Turn on Above 4G Decoding and Resizable BAR in the BIOS. A workstation or "
 		       "display GPU may also need its compute mode." :
 		       "Turn on Above 4G Decoding and Resizable BAR in the host's BIOS. Give a VM "
-		       "a "
-		       "64-bit MMIO window that holds all of its GPUs' BARs (for OVMF, the fw_cfg "
-		       "value opt/ovmf/X-PciMmio64Mb).");
+		       "a 64-bit MMIO window that holds all of its GPUs' BARs (for OVMF, the "
+		       "fw_cfg value opt/ovmf/X-PciMmio64Mb).");
 }
 
 static void report_unassigned(const struct vd_host *host, const struct vd_gpu *gpu,

@@ -126,8 +126,7 @@ static bool check_quota(const struct vd_host *host, struct vd_verdict *v)
 						    "?");
 		vd_fix(f, VD_AT_JOB,
 		       "Raise or remove the CPU limit (resources.limits.cpu, docker's --cpus), or "
-		       "run "
-		       "fewer threads: OMP_NUM_THREADS and the data loader's workers.");
+		       "run fewer threads: OMP_NUM_THREADS and the data loader's workers.");
 	}
 	return judged || (m->job && vd_no_evidence(v, "the job's cgroup shows no cpu.stat here"));
 }

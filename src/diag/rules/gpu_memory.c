@@ -63,8 +63,7 @@ static void report_gpu_memory(struct vd_verdict *v, const struct vd_rate *gpu,
 			vd_fix(f, VD_AT_GUEST,
 			       "This guest does not show which GPU is nearest to a NIC, so vmdiag "
 			       "guessed by their order. First rule out a far GPU: set "
-			       "NCCL_TOPO_FILE, "
-			       "or measure the NIC with each GPU by --gpu.");
+			       "NCCL_TOPO_FILE, or measure the NIC with each GPU by --gpu.");
 		vd_fix(f, VD_AT_HOST,
 		       "Check ACS, ATS, relaxed ordering and the read window along that path.",
 		       .command = "vmdiag pci");

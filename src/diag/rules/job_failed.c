@@ -136,9 +136,8 @@ static void report_failed_baseline(struct vd_verdict *v, const struct vd_sweep_t
 		cite_bootstrap(f, v->model->evidence);
 		vd_fix(f, VD_AT_JOB,
 		       "Set NCCL_SOCKET_IFNAME to an interface on which all nodes reach each "
-		       "other, "
-		       "and open the firewall between them. If NCCL is only slow to start, raise "
-		       "--start-timeout.",
+		       "other, and open the firewall between them. If NCCL is only slow to start, "
+		       "raise --start-timeout.",
 		       .command = "ip -brief address");
 	} else if (run->outcome == VD_RUN_HUNG) {
 		vd_fix(f, VD_AT_JOB, "Test the path between GPUs and NICs without NCCL.",

@@ -373,10 +373,8 @@ static void note_missing_ranks(struct vd_traces_view *view, const struct account
 			if (*count < ranks)
 				note_gap(view,
 					 "only %zu of %u ranks %s a trace, and a wait for the "
-					 "others "
-					 "looks like a slow transfer; give every rank's trace of "
-					 "the "
-					 "same steps",
+					 "others looks like a slow transfer; give every rank's "
+					 "trace of the same steps",
 					 *count, ranks, *count == 1 ? "has" : "have");
 			else if (*count == 1)
 				note_gap(view, "one trace cannot tell a wait from a transfer; "

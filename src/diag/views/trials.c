@@ -178,7 +178,7 @@ static bool sweep_exposed(const struct vd_sweep_view *sweeps, const char *id)
 static void name_repaired_file(struct vd_fix_trial *trial, const char *path)
 {
 	vd_autofree char *label = vd_steal(&trial->setting);
-	const char *rest = vd_after(label, VD_TOPO_VARIABLE "=" VD_REPAIRED_FILE);
+	const char *rest = vd_after(label, "NCCL_TOPO_FILE=" VD_REPAIRED_FILE);
 
 	trial->setting = !rest || !path ? vd_steal(&label) :
 					  vd_format("%.*s%s%s",

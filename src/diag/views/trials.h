@@ -8,8 +8,8 @@
 #include "diag/finding.h"
 #include "diag/views/sweep.h"
 
-#define VD_TOPO_VARIABLE "NCCL_TOPO_FILE"
-/* Its value in a trial whose ranks get the file from the leader, and so have no path for it. */
+/* NCCL_TOPO_FILE in a trial whose ranks get the file from the leader, and so have no path for it.
+ */
 #define VD_REPAIRED_FILE "repaired.xml"
 
 struct vd_fix_trial {
