@@ -5,6 +5,13 @@ FIRST_PID = 4242
 NCCL = "/usr/lib/x86_64-linux-gnu/libnccl.so.2.28.9"
 
 
+def set_cpu_time(root, pid, ticks):
+    path = root / f"proc/{pid}/stat"
+    fields = path.read_text().split(" ")
+    # The name in brackets takes three.
+    write(root, path, " ".join([*fields[:15], str(ticks), *fields[16:]]).strip())
+
+
 def add_process(root, pid, *, parent=1, env=(), libraries=(NCCL,), files=("/dev/nvidia-uvm",),
                 cpus="0-15", memlock="unlimited"):
     folder = root / f"proc/{pid}"

@@ -11,6 +11,8 @@
 #define LEAST_TRAFFIC_GBPS 0.01
 /* From about here one TCP stream is bound by its CPU, however fast the link is. */
 #define BUSY_TCP_GBPS 5
+/* A rank that only waits still has its watchdog threads. */
+#define IDLE_CPUS 0.01
 #define TCP_RESENT_SHARE 0.01
 #define LEAST_TCP_SEGMENTS 1000
 /* Of a trace's time, in transfers that the GPU's other work does not hide. */
@@ -96,6 +98,36 @@ static bool is_on_tcp(const struct vd_running_job *job)
 	return vd_is_false(vd_running_job_has_verbs(job));
 }
 
+/* A quiet network clears nothing if some ranks were not seen at work. */
+static bool doubt_the_ranks(struct vd_result *result)
+{
+	int64_t watched = 0;
+
+	vd_for_each(machine, &result->evidence->machines)
+		watched += machine->job ? (int64_t)machine->job->processes.count : 0;
+	vd_for_each(machine, &result->evidence->machines) {
+		const struct vd_running_job *job = machine->job;
+
+		if (job && job->ranks.known && job->ranks.value != watched)
+			return answer(
+				result, VD_CANNOT_TELL,
+				"the job on %s has %lld ranks, and vmdiag saw %lld; one that is "
+				"gone, or is slow on another node, would look the same",
+				machine->name, (long long)job->ranks.value, (long long)watched);
+		for (size_t i = 0; job && i < job->processes.count; i++) {
+			const struct vd_job_process *process = &job->processes.at[i];
+
+			if (process->cpus_used.known && process->cpus_used.value < IDLE_CPUS)
+				return answer(
+					result, VD_CANNOT_TELL,
+					"process %d on %s used no CPU time, so it is stopped or "
+					"waits for something",
+					process->pid, machine->name);
+		}
+	}
+	return false;
+}
+
 static bool decide_by_ranks(struct vd_result *result)
 {
 	bool on_one_node = true;
@@ -113,7 +145,9 @@ static bool decide_by_ranks(struct vd_result *result)
 	}
 	return answer_by(result, VD_CANNOT_TELL, FAULT(result, VD_JOB_FAILED)) ||
 	       answer_by(result, VD_UNLIKELY, FAULT(result, VD_RANK_BEHIND)) ||
-	       (on_one_node && answer(result, VD_UNLIKELY, "all ranks of the job are on one node"));
+	       (on_one_node &&
+		(doubt_the_ranks(result) ||
+		 answer(result, VD_UNLIKELY, "all ranks of the job are on one node")));
 }
 
 static bool tcp_resends(struct vd_result *result)
@@ -144,6 +178,21 @@ static bool answer_by_link(struct vd_result *result, enum vd_likelihood likeliho
 		      "the busiest link, %s on %s, carries %s Gb/s on average, %.0f%% of its rate",
 		      link->name, link->node, vd_number_text(load_gbps(link)).text,
 		      100 * link->busy_share.value);
+}
+
+/* Other traffic then says nothing of a job that has the verbs open. */
+static bool rails_are_idle(const struct vd_job_view *view)
+{
+	bool has_rails = false;
+
+	vd_for_each(link, &view->job_links) {
+		if (!link->is_rail || is_on_tcp(link->machine->job))
+			continue;
+		if (load_gbps(link) >= LEAST_TRAFFIC_GBPS)
+			return false;
+		has_rails = true;
+	}
+	return has_rails;
 }
 
 static bool decide_by_links(struct vd_result *result)
@@ -180,9 +229,15 @@ static bool decide_by_links(struct vd_result *result)
 			result, VD_CANNOT_TELL,
 			"next to nothing crossed the network, so the job hangs, or was between "
 			"collectives");
-	return answer_by_link(
-		result, busiest->busy_share.value < IDLE_LINK_SHARE ? VD_UNLIKELY : VD_CANNOT_TELL,
-		busiest);
+	if (rails_are_idle(result->views.job))
+		return answer(
+			result, VD_CANNOT_TELL,
+			"the rails are idle, so the job hangs, or is part of the %s Gb/s that "
+			"%s on %s carries by TCP",
+			vd_number_text(load_gbps(busiest)).text, busiest->name, busiest->node);
+	if (busiest->busy_share.value >= IDLE_LINK_SHARE)
+		return answer_by_link(result, VD_CANNOT_TELL, busiest);
+	return doubt_the_ranks(result) || answer_by_link(result, VD_UNLIKELY, busiest);
 }
 
 static bool decide_by_job(struct vd_result *result)

@@ -1,6 +1,7 @@
 """vmdiag job: on a made-up /proc whose counters grow, and on real processes with a RAS port."""
 import contextlib
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 from gpu_node import write
 from harness import FIXTURES, environment, vmdiag
-from running_job import FIRST_PID, NCCL, add_job, add_process
+from running_job import FIRST_PID, NCCL, add_job, add_process, set_cpu_time
 from whole_node import whole_node
 
 PORT = "sys/class/infiniband/mlx5_{}/ports/1"
@@ -22,7 +23,7 @@ def node(tmp_path):
     return whole_node(tmp_path, counters=True)
 
 
-def watch(env, *args, rail_gbps=0, tcp_gbps=0, resent=0, lost=0, throttled=0):
+def watch(env, *args, rail_gbps=0, tcp_gbps=0, resent=0, lost=0, throttled=0, working=(0, 1)):
     """Runs it while the counters grow at these rates. The last three are shares."""
     root, done, start = env["VMDIAG_ROOT"], threading.Event(), time.monotonic()
 
@@ -36,6 +37,8 @@ def watch(env, *args, rail_gbps=0, tcp_gbps=0, resent=0, lost=0, throttled=0):
         write(root, f"proc/{FIRST_PID}/net/dev", f"ens1:{sent} 0 0 0 0 0 0 0 {sent} 0")
         write(root, f"proc/{FIRST_PID}/net/snmp",
               f"Tcp: OutSegs RetransSegs\nTcp: {sent // 1500} {int(resent * sent / 1500)}")
+        for rank in working:
+            set_cpu_time(root, FIRST_PID + rank, int(100 * seconds))
         write(root, "sys/fs/cgroup/pod/cpu.stat",
               f"nr_periods {int(100 * seconds)}\nnr_throttled {int(100 * throttled * seconds)}")
 
@@ -108,6 +111,11 @@ def test_a_job_that_cannot_be_chosen_is_a_usage_error(args, message, node, tmp_p
     ({}, {"rail_gbps": 180}, [], "likely", "undecided"),
     ({}, {"rail_gbps": 50}, [], "unknown", "undecided"),
     ({}, {"rail_gbps": 5}, [], "unlikely", "clean"),
+    ({"world": 128}, {"rail_gbps": 5}, [], "unknown", "undecided"),
+    ({}, {"rail_gbps": 5, "working": [0]}, [], "unknown", "undecided"),
+    ({"world": 2}, {"working": []}, [], "unknown", "undecided"),
+    ({}, {"tcp_gbps": 0.02}, [], "unknown", "undecided"),
+    ({}, {"tcp_gbps": 4}, [], "unknown", "undecided"),
     ({}, {}, [], "unknown", "undecided"),
     ({}, {"rail_gbps": 5, "lost": 0.01}, ["packet-loss"], "likely", "faults"),
     ({}, {"rail_gbps": 50, "throttled": 0.6}, ["cpu-throttled"], "unlikely", "faults"),
@@ -120,10 +128,23 @@ def test_a_job_that_cannot_be_chosen_is_a_usage_error(args, message, node, tmp_p
      "likely", "undecided"),
 ])
 def test_the_verdict_follows_the_traffic(job, load, alarms, limit, outcome, node, tmp_path):
+    """A job of four ranks or more is watched on two nodes, which show the same two ranks."""
     add_job(tmp_path, **job)
-    run = watch(node, **load)
+    write(tmp_path, f"proc/{FIRST_PID}/root/sys/class/net/ens1/speed", 100000)
+    write(tmp_path, f"proc/{FIRST_PID}/root/sys/class/net/ens1/device/class", "0x020000")
+    nodes = [] if job.get("world") == 2 else ["--hosts", "a,b", "--exec", "env NODE={}"]
+    run = watch(node, *nodes, **load)
     assert (run.alarms, run.result["network_limit"], run.result["outcome"]) == (
         alarms, limit, outcome), run.result["network_limit_reason"]
+
+
+def test_a_job_that_has_lost_a_rank_is_not_clean(node, tmp_path):
+    add_job(tmp_path, world=2)
+    for pid in FIRST_PID + 1, FIRST_PID + 11:
+        shutil.rmtree(tmp_path / f"proc/{pid}")
+    result = watch(node, working=[0]).result
+    assert result["outcome"] == "undecided"
+    assert "has 2 ranks, and vmdiag saw 1" in result["network_limit_reason"]
 
 
 def test_a_slowed_gpu_is_the_limit(node, tmp_path):
