@@ -19,6 +19,7 @@ struct follower {
 	struct vd_agent_seat seat;
 	struct vd_wire_receiver receiver;
 	bool greeted, ended;
+	bool lost_rank_0; /* after it had been reached */
 	json_t *answer; /* a refusal, or a seat */
 	struct vd_int status;
 	struct vd_error trouble; /* the most telling reason why rank 0 was not reached */
@@ -117,9 +118,8 @@ static bool call(struct follower *follower, const struct addrinfo *address, int 
 		return json_is_true(json_object_get(follower->answer, "final"));
 	}
 	/* A door that is crowded drops callers, and the pod of rank 0 may be started anew. */
-	if (!follower->answer && !follower->status.known)
-		vd_error_set(&follower->trouble, VD_ERR_NODE, "rank 0 went away");
-	return follower->answer || follower->status.known;
+	follower->lost_rank_0 = !follower->answer && !follower->status.known;
+	return !follower->lost_rank_0;
 }
 
 static bool call_each_address(struct follower *follower, const char *host, int64_t port,
@@ -166,6 +166,9 @@ static int reach_rank_0(struct follower *follower, struct vd_error *err)
 	}
 	if (vd_interrupted())
 		return vd_fail(err, VD_ERR_INTERRUPTED, "interrupted");
+
+	if (follower->lost_rank_0)
+		return vd_fail(err, VD_ERR_NODE, "rank 0 went away before the run had ended");
 
 	vd_autofree char *hosts = vd_strings_join(&meeting->hosts, " or ");
 

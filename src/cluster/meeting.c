@@ -225,7 +225,7 @@ struct vd_arrival *vd_arrival_new(const struct vd_meeting *meeting)
 {
 	struct vd_arrival *arrival = vd_new(struct vd_arrival);
 	vd_autofree char *boot = vd_attr("/proc/sys/kernel/random/boot_id");
-	struct stat network = { 0 };
+	struct stat network = { 0 }, mounts = { 0 };
 	cpu_set_t set = { 0 };
 
 	arrival->job = vd_ranks_job_id(&meeting->ranks);
@@ -237,6 +237,10 @@ struct vd_arrival *vd_arrival_new(const struct vd_meeting *meeting)
 	stat("/proc/self/ns/net", &network);
 	arrival->machine =
 		vd_format("%s %ju %s", vd_or(boot, ""), (uintmax_t)network.st_ino, arrival->node);
+	/* Two pods on the host's network differ only in their mounts, and so in their devices. */
+	stat("/proc/self/ns/mnt", &mounts);
+	if (!arrival->node_id)
+		arrival->node_id = vd_format("%s %ju", arrival->machine, (uintmax_t)mounts.st_ino);
 	sched_getaffinity(0, sizeof(set), &set);
 	list_set(&arrival->share.cpus, &set);
 	arrival->share.gpus = vd_copy(getenv(VISIBLE_GPUS));

@@ -145,7 +145,9 @@ char *vd_ranks_node_id(const struct vd_ranks_of_job *ranks)
 		return vd_copy(text_in("SLURM_NODEID"));
 	if (ranks->starter == VD_BY_OPEN_MPI || ranks->starter == VD_BY_MPICH)
 		return vd_own_host_name();
-	return vd_format("%zu", ranks->rank - (size_t)ranks->local_rank.value);
+	return ranks->starter == VD_BY_TORCHRUN ?
+		       vd_format("%zu", ranks->rank - (size_t)ranks->local_rank.value) :
+		       NULL;
 }
 
 char *vd_own_host_name(void)

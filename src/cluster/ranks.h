@@ -37,8 +37,8 @@ struct vd_ranks_of_job {
 struct vd_ranks_of_job vd_ranks_around(void);
 /* The same on each rank of this job, and as far as the launcher allows, on no other job's. */
 char *vd_ranks_job_id(const struct vd_ranks_of_job *ranks) VD_NONNULL_RESULT;
-/* The same on the ranks that the launcher put on one node, and on no others. */
-char *vd_ranks_node_id(const struct vd_ranks_of_job *ranks) VD_NONNULL_RESULT;
+/* The same on the ranks that the launcher put on one node, and on no others; or NULL. */
+char *vd_ranks_node_id(const struct vd_ranks_of_job *ranks);
 
 /* The machine's host name. In a pod, that is the pod's name. */
 char *vd_own_host_name(void) VD_NONNULL_RESULT;

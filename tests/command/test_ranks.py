@@ -249,9 +249,18 @@ def test_variables_that_make_no_job_are_refused(env, reason):
 def test_nodes_that_are_one_machine_are_a_rehearsal():
     with Job(2) as job:
         for rank in range(2):
-            job.start(rank, "capture", "--json", NODE_NAME="one")
+            job.start(rank, "capture", "--json", NODE_NAME="one", LOCAL_RANK=0, LOCAL_WORLD_SIZE=1)
         run = job.finish()
     assert run.result["rehearsal"] and len(set(captured(run))) == 2
+
+
+@pytest.mark.parametrize("nodes, local", [("aabb", None), ("abab", "0011")])
+def test_ranks_whose_launcher_names_no_node_are_grouped_by_their_machine(nodes, local):
+    with Job(4) as job:
+        for rank, node in enumerate(nodes):
+            job.start(rank, "capture", "--json", NODE_NAME=node,
+                      **({"LOCAL_RANK": local[rank]} if local else {}))
+        assert faults(job.finish()) == {"a": None, "b": None}
 
 
 def test_a_command_typed_into_a_pod_of_a_job_is_no_rank():
