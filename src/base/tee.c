@@ -180,6 +180,11 @@ static void leave_a_relay(struct stream *stream)
 {
 	if (stream->from < 0 || fork())
 		return;
+	/* Whoever reads one of the others waits for its end. */
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+		if (fd != stream->to)
+			close(fd);
+	}
 	while (stream->from >= 0) {
 		poll(&(struct pollfd){ stream->from, POLLIN }, 1, -1);
 		pass_on(stream);

@@ -189,9 +189,8 @@ static int conclude(struct vd_call *call, const char *stem, struct vd_tarball *a
 	vd_autofree char *page = vd_call_text(call, result, report, page_path);
 
 	fill_archive(archive, call, stem, result, observation);
-	if (vd_tarball_write(archive, archive_path, err) ||
-	    vd_file_write(page_path, page, strlen(page), err) ||
-	    vd_call_save(call, result, report, err))
+	if (vd_file_write(page_path, page, strlen(page), err) ||
+	    vd_tarball_write(archive, archive_path, err) || vd_call_save(call, result, report, err))
 		return -1;
 	/* Standard output is the command's. */
 	if (call->json || !call->rest.count)
@@ -232,7 +231,12 @@ static int run(struct vd_call *call, void *values, struct vd_error *err)
 		call->redactor = vd_redactor_new();
 
 	int own = conclude(call, stem, archive, &observation, err);
+	vd_autofree char *kept = vd_format("%s-logs", stem);
 
+	/* A failure may not come again, and the report hides which host was at fault. */
+	if ((observation.status || own < 0) && vd_observation_keep_logs(&observation, kept))
+		vd_print_message(stderr,
+				 "NCCL's logs are kept for you in %s, and are not redacted.", kept);
 	/* A script that tests the command's status must not see it change over a full disk. */
 	if (own < 0 && call->rest.count)
 		vd_print_message(stderr, "vmdiag report: %s", err->message);

@@ -57,6 +57,18 @@ void vd_counters_mark_interrupt(const struct vd_counters_plan *plan, int command
 		vd_evidence_skip(evidence, REST_STEP, true, "interrupted");
 }
 
+/* Schedulers ask a job for a checkpoint with these, and a user for its stacks. */
+static const int commands_signals[] = { SIGUSR1, SIGUSR2, SIGQUIT };
+
+static bool is_for_the_command(int number)
+{
+	for (size_t i = 0; i < VD_COUNT(commands_signals); i++) {
+		if (number == commands_signals[i])
+			return true;
+	}
+	return false;
+}
+
 /*
  * The terminal sends Ctrl-C to the command as well. A signal sent to vmdiag alone is passed on, and
  * so is a hang-up, which the kernel sends only to the session's leader.
@@ -70,7 +82,8 @@ static int wait_for(pid_t pid, const sigset_t *signals)
 
 		if (sigwaitinfo(signals, &info) <= 0 || info.si_signo == SIGCHLD)
 			continue;
-		vd_interrupt_note(info.si_signo);
+		if (!is_for_the_command(info.si_signo))
+			vd_interrupt_note(info.si_signo);
 		if (info.si_code != SI_KERNEL || info.si_signo == SIGHUP)
 			kill(pid, info.si_signo);
 	}
@@ -84,6 +97,8 @@ int vd_counters_around(const struct vd_strings *command, const int fds[2],
 	sigset_t signals, before;
 
 	vd_interrupt_signals(&signals);
+	for (size_t i = 0; i < VD_COUNT(commands_signals); i++)
+		sigaddset(&signals, commands_signals[i]);
 	sigaddset(&signals, SIGCHLD);
 	signal(SIGCHLD, SIG_DFL);
 	/* One that arrives as the command ends must not end vmdiag before its report. */
@@ -93,6 +108,8 @@ int vd_counters_around(const struct vd_strings *command, const int fds[2],
 	int pid = vd_command_start(command, fds[0], fds[1], err);
 	int status = pid < 0 ? -1 : wait_for(pid, &signals);
 
+	for (size_t i = 0; i < VD_COUNT(commands_signals); i++)
+		signal(commands_signals[i], SIG_IGN);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	vd_recorder_stop(recorder, facts);
 	return status;

@@ -7,6 +7,7 @@
 #include "run/counters.h"
 
 #include <glob.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,15 +20,18 @@
 static void turn_on_logging(const char *folder)
 {
 	const char *own = vd_or(getenv("NCCL_DEBUG_SUBSYS"), "");
-	vd_autofree char *path = vd_format("%s/nccl.%%h.%%p.log", folder);
 	vd_autofree char *subsystems = vd_format("%s%s" SUBSYSTEMS, own, *own ? "," : "");
+	vd_autobuffer struct vd_buffer path = { 0 };
 
+	for (const char *at = folder; *at; at++)
+		vd_buffer_addf(&path, *at == '%' ? "%%%c" : "%c", *at);
+	vd_buffer_addf(&path, "/nccl.%%h.%%p.log");
 	if (!vd_same(getenv("NCCL_DEBUG"), "TRACE"))
 		setenv("NCCL_DEBUG", "INFO", 1);
 	if (*own != '^')
 		setenv("NCCL_DEBUG_SUBSYS", subsystems, 1);
 	if (!*vd_or(getenv(LOG_VARIABLE), ""))
-		setenv(LOG_VARIABLE, path, 1);
+		setenv(LOG_VARIABLE, path.bytes, 1);
 }
 
 /* NCCL puts the host for %h and the process for %p. */
@@ -86,7 +90,8 @@ static void read_files(const struct vd_observation *observation, struct vd_evide
 	else if (!evidence->nccl_jobs.count)
 		vd_evidence_skip(evidence, STEP, true,
 				 "the command ended with status %d, and NCCL logged nothing. A "
-				 "launcher or container must pass on NCCL_DEBUG and " LOG_VARIABLE,
+				 "launcher or container must pass on NCCL_DEBUG and " LOG_VARIABLE
+				 ", which must be a whole path if the command changes its folder",
 				 observation->status);
 	/* Most programs print nothing that vmdiag reads, which is worth no remark. */
 	for (size_t i = evidence->inputs.count; i > 0; i--) {
@@ -152,6 +157,12 @@ int vd_observe(struct vd_observation *observation, struct vd_evidence *evidence,
 				 "it ended with status %d, and its output shows no error of NCCL's",
 				 observation->status);
 	return 0;
+}
+
+bool vd_observation_keep_logs(const struct vd_observation *observation, const char *folder)
+{
+	return observation->logs.count && vd_starts(observation->logs.at[0], observation->folder) &&
+	       !rename(observation->folder, folder);
 }
 
 void vd_observation_clear(struct vd_observation *observation)

@@ -18,6 +18,8 @@ struct vd_observation {
 /* Fails only if the command could not be started. */
 int vd_observe(struct vd_observation *observation, struct vd_evidence *evidence,
 	       struct vd_error *err);
+/* Gives its folder that name if NCCL's logs are in it, and says whether it did. */
+bool vd_observation_keep_logs(const struct vd_observation *observation, const char *folder);
 /* Deletes the files in its folder, and the folder. */
 void vd_observation_clear(struct vd_observation *observation);
 

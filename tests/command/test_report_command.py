@@ -23,7 +23,8 @@ def report(tmp_path):
 
     def run(*args, env=None):
         done = vmdiag("report", *args, cwd=folder, env=machine | (env or {}))
-        page, done.archive = sorted(folder.iterdir())
+        *done.kept, page, done.archive = sorted(folder.iterdir())
+        assert len(done.kept) == ("are kept for you" in done.err)
         assert page.name in done.err and done.archive.name in done.err
         with tarfile.open(done.archive) as archive:
             done.members = {file.name.partition("/")[2]: archive.extractfile(file).read().decode()
@@ -108,6 +109,38 @@ def test_a_command_that_says_nothing_or_fails_for_another_reason_clears_nothing(
         path.unlink()
     run = report("--", "sh", "-c", f"{benchmark(tmp_path, Job())}; exit 9")
     assert run.status == 9 and run.saved["outcome"] != "clean" and "status 9" in run.page
+
+
+@pytest.mark.parametrize("status", [0, 9])
+def test_the_logs_of_a_command_that_failed_are_kept_whole(report, tmp_path, status):
+    job = Job(hosts=HOSTS)
+    run = report("--", "sh", "-c", f"{benchmark(tmp_path, job)}; exit {status}")
+    assert [log.read_text() for folder in run.kept for log in folder.glob("nccl.*")] == \
+        [job.log()] * bool(status)
+
+
+@pytest.mark.parametrize("name", ["USR1", "USR2", "QUIT"])
+def test_a_signal_for_the_job_reaches_it_and_ends_nothing(report, name):
+    script = f"trap 'got=1' {name}; kill -{name} $PPID; until [ $got ]; do sleep 0.02; done"
+    run = report("--", "sh", "-c", f"{script}; echo on")
+    assert (run.status, run.out) == (0, "on\n")
+
+
+def test_a_process_left_behind_holds_only_the_stream_that_it_has(tmp_path):
+    os.mkfifo(tmp_path / "go")
+    with subprocess.Popen([VMDIAG, "report", "--", "sh", "-c", "cat go >/dev/null & echo hi"],
+                          stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd=tmp_path,
+                          env=environment(), text=True) as process:
+        try:
+            assert process.communicate(timeout=20)[0] == "hi\n"
+        finally:
+            (tmp_path / "go").write_text("")
+
+
+def test_a_percent_sign_in_the_working_folder_is_no_pattern_to_nccl(tmp_path):
+    (tmp_path / "5%peak").mkdir()
+    run = vmdiag("report", "--", "printenv", "NCCL_DEBUG_FILE", cwd=tmp_path / "5%peak")
+    assert run.out.startswith(f"{tmp_path}/5%%peak/")
 
 
 def test_the_users_own_log_file_stays_and_an_older_one_is_not_read(report, tmp_path):
