@@ -133,6 +133,12 @@ void vd_cpuset_unite(struct vd_cpuset *set, const struct vd_cpuset *other)
 		set->words[word] |= other->words[word];
 }
 
+void vd_cpuset_intersect(struct vd_cpuset *set, const struct vd_cpuset *other)
+{
+	for (size_t i = 0; i < VD_COUNT(set->words); i++)
+		set->words[i] &= other->words[i];
+}
+
 bool vd_cpuset_has(const struct vd_cpuset *set, int member)
 {
 	return member >= 0 && member < VD_CPUSET_SIZE &&

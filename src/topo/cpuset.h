@@ -21,6 +21,7 @@ char *vd_cpuset_mask(const struct vd_cpuset *set) VD_NONNULL_RESULT;
 
 void vd_cpuset_add(struct vd_cpuset *set, int member);
 void vd_cpuset_unite(struct vd_cpuset *set, const struct vd_cpuset *other);
+void vd_cpuset_intersect(struct vd_cpuset *set, const struct vd_cpuset *other);
 bool vd_cpuset_has(const struct vd_cpuset *set, int member);
 int vd_cpuset_count(const struct vd_cpuset *set);
 int vd_cpuset_shared(const struct vd_cpuset *a, const struct vd_cpuset *b);

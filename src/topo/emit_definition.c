@@ -96,7 +96,7 @@ static struct vd_topo_domain *invent_domain(const struct vd_topo_repair *repair,
 
 static bool is_written_in(const struct vd_topo_domain *domain, const struct format *format)
 {
-	if (!domain->definition || !format->read)
+	if (!domain->definition)
 		return false;
 	if (domain->native || format->platform)
 		return domain->native && domain->platform == format->platform;
@@ -109,7 +109,7 @@ static struct vd_topo_domain *domain_given(const struct vd_topo_repair *repair,
 {
 	struct vd_topo_domain *domain;
 
-	if (vd_topo_domain_lacks_addresses(repair->domain) &&
+	if (format->read && vd_topo_domain_lacks_addresses(repair->domain) &&
 	    is_written_in(repair->domain, format)) {
 		vd_error_set(err, VD_ERR_INPUT, "%s: %s", repair->domain->file,
 			     vd_topo_where_addresses_are(repair->domain));

@@ -172,6 +172,22 @@ struct vd_topo_domain *vd_topo_kubevirt_read(const struct vd_text *text, struct 
 	return vd_topo_domain_finish(domain, err) ? NULL : vd_steal(&domain);
 }
 
+/* With dedicated CPUs, admission wants requests, limits and guest to agree, in whole huge pages. */
+static void add_size(struct vd_buffer *out, const struct vd_topo_domain *domain)
+{
+	long long memory_mib = domain->memory_bytes.value / (int64_t)(2 * VD_MIB) * 2;
+	vd_autofree char *size =
+		vd_format("{cpu: %d, memory: %lldMi}", (int)domain->vcpus.value, memory_mib);
+
+	vd_buffer_addf(out,
+		       "        resources:\n"
+		       "          requests: %s\n"
+		       "          limits: %s\n"
+		       "        memory:\n"
+		       "          guest: %lldMi\n",
+		       size, size, memory_mib);
+}
+
 char *vd_topo_write_kubevirt(const struct vd_topo_domain *domain,
 			     const struct vd_topo_layout *layout, struct vd_strings *notes,
 			     struct vd_error *err)
@@ -188,8 +204,8 @@ char *vd_topo_write_kubevirt(const struct vd_topo_domain *domain,
 		       "PCINUMAAwareTopology (alpha, from 1.8): add it to the KubeVirt resource's "
 		       "spec.configuration.developerConfiguration.featureGates.");
 	vd_strings_addf(notes,
-			"The kubelet needs cpuManagerPolicy: static, and the VM's requests must "
-			"equal its limits. KubeVirt makes a cell for each node that the pod gets "
+			"The kubelet needs cpuManagerPolicy: static. KubeVirt makes a cell for "
+			"each node that the pod gets "
 			"CPUs on, so these must lie on the %zu node%s of the devices, or with that "
 			"gate the VM does not start.",
 			layout->cells.count, vd_plural(layout->cells.count));
@@ -203,11 +219,18 @@ char *vd_topo_write_kubevirt(const struct vd_topo_domain *domain,
 			     "            guestMappingPassthrough: {}\n");
 	if (layout->window.size_bytes)
 		vd_buffer_addf(&out, "          model: host-passthrough\n");
+	if (domain->definition)
+		add_size(&out, domain);
+	else
+		vd_strings_add(notes,
+			       "The VM's requests must equal its limits and its vCPUs, and its "
+			       "memory must be whole huge pages. Give its YAML as the map, and "
+			       "the patch sets them.");
 	if (!domain->hugepages)
 		vd_buffer_addf(&out,
-			       "        memory:\n"
-			       "          hugepages:\n"
+			       "%s          hugepages:\n"
 			       "            pageSize: %s\n",
+			       domain->definition ? "" : "        memory:\n",
 			       vd_topo_layout_page_bytes(layout) == VD_GIB ? "1Gi" : "2Mi");
 	return vd_buffer_take(&out);
 }

@@ -6,6 +6,7 @@
 
 #define MOST_DEVICES_OF_AN_ALIAS 256
 #define SMALL_PAGE_KIB 4
+#define FLAVOR "\"${1:?name the flavor to change}\""
 
 bool vd_topo_openstack_detect(const char *text)
 {
@@ -119,10 +120,8 @@ static int read_flavor(struct vd_topo_domain *domain, json_t *flavor, struct vd_
 	return read_aliases(domain, vd_document_text(specs, "pci_passthrough:alias"), err);
 }
 
-struct vd_topo_domain *vd_topo_openstack_read(const struct vd_text *text, struct vd_error *err)
+static json_t *parse_flavor(const struct vd_text *text, struct vd_error *err)
 {
-	vd_auto(vd_topo_domain) struct vd_topo_domain *domain =
-		vd_topo_native_domain(VD_PLATFORM_OPENSTACK, text);
 	vd_autojson *all = NULL;
 	json_t *flavor;
 
@@ -135,6 +134,17 @@ struct vd_topo_domain *vd_topo_openstack_read(const struct vd_text *text, struct
 	flavor = json_array_get(all, 0);
 	if (vd_document_at(flavor, "flavor"))
 		flavor = vd_document_at(flavor, "flavor");
+	return flavor ? json_incref(flavor) : json_object();
+}
+
+struct vd_topo_domain *vd_topo_openstack_read(const struct vd_text *text, struct vd_error *err)
+{
+	vd_auto(vd_topo_domain) struct vd_topo_domain *domain =
+		vd_topo_native_domain(VD_PLATFORM_OPENSTACK, text);
+	vd_autojson *flavor = parse_flavor(text, err);
+
+	if (!flavor)
+		return NULL;
 	if (read_flavor(domain, flavor, err)) {
 		vd_error_prefix(err, "%s", text->name);
 		return NULL;
@@ -167,6 +177,22 @@ static void add_properties(struct vd_strings *specs, const struct vd_topo_domain
 		vd_strings_add(specs, "hw:maxphysaddr_mode=passthrough");
 }
 
+/* Nova starts no server of a flavor that has one of these beside hw:cpu_policy=dedicated. */
+static void unset_conflicts(struct vd_buffer *out, const struct vd_topo_domain *domain)
+{
+	static const char *const keys[] = { "resources:PCPU", "resources:VCPU",
+					    "hw:cpu_dedicated_mask" };
+	vd_autojson *flavor =
+		domain->definition ? parse_flavor(&vd_text_of("", domain->definition), NULL) : NULL;
+	vd_autojson *specs = specs_of(flavor);
+
+	for (size_t i = 0; i < VD_COUNT(keys); i++) {
+		if (json_object_get(specs, keys[i]))
+			vd_buffer_addf(out, "openstack flavor unset --property %s " FLAVOR " &&\n",
+				       keys[i]);
+	}
+}
+
 char *vd_topo_write_openstack(const struct vd_topo_domain *domain,
 			      const struct vd_topo_layout *layout, struct vd_strings *notes,
 			      struct vd_error *err)
@@ -183,6 +209,7 @@ char *vd_topo_write_openstack(const struct vd_topo_domain *domain,
 			(long long)(domain->memory_bytes.value / (int64_t)VD_MIB));
 	vd_strings_add(notes, "The host's nova.conf needs [compute] cpu_dedicated_set. Nova shows "
 			      "the guest its cells, but not which cell a device is on.");
+	unset_conflicts(&out, domain);
 	vd_buffer_addf(&out, "openstack");
 	if (layout->window.size_bytes) {
 		vd_strings_add(notes,
@@ -198,6 +225,6 @@ char *vd_topo_write_openstack(const struct vd_topo_domain *domain,
 
 		vd_buffer_addf(&out, " \\\n    --property %s", quoted);
 	}
-	vd_buffer_addf(&out, " \\\n    \"${1:?name the flavor to change}\"\n");
+	vd_buffer_addf(&out, " \\\n    " FLAVOR "\n");
 	return vd_buffer_take(&out);
 }

@@ -189,6 +189,27 @@ static int write_segments(struct editor *e, struct vd_error *err)
 	return 0;
 }
 
+/* Text from a file is never handed to a shell to expand. */
+static void note_shell_words(const struct vd_ch_config *config, struct vd_strings *notes)
+{
+	vd_autostrings struct vd_strings words = { 0 };
+
+	vd_for_each(word, &config->words) {
+		if (strpbrk(*word, "$~`"))
+			vd_strings_add(&words, *word);
+	}
+
+	vd_autofree char *list = vd_strings_brief(&words, 8);
+
+	if (config->words.count)
+		vd_strings_add(notes, "What stood around the command, such as sudo, is left out.");
+	if (words.count)
+		vd_strings_addf(notes,
+				"These are quoted, so the shell no longer expands them. Write them "
+				"out, or quote them as they were: %s",
+				list);
+}
+
 char *vd_topo_write_cloud_hypervisor(const struct vd_topo_domain *domain,
 				     const struct vd_topo_layout *layout, struct vd_strings *notes,
 				     struct vd_error *err)
@@ -213,5 +234,6 @@ char *vd_topo_write_cloud_hypervisor(const struct vd_topo_domain *domain,
 			"segment of their own, which gives them its NUMA node.",
 			config.words.count ? "A command" :
 					     "A VmConfig, as `ch-remote create` takes,");
+	note_shell_words(&config, notes);
 	return vd_ch_config_text(&config);
 }

@@ -97,6 +97,23 @@ static void set_cells(struct editor *e)
 	}
 }
 
+/* A VM that was kept to some of the node's CPUs stays on those, if they are enough for the cell. */
+static struct vd_cpuset cpus_for(struct editor *e, const struct vd_layout_cell *cell)
+{
+	struct vd_cpuset node = vd_cpuset_of(cell->host_cpus), vcpus = vd_cpuset_of(cell->cpus);
+	struct vd_cpuset own = vd_cpuset_of(e->domain->host_cpus);
+
+	vd_cpuset_intersect(&own, &node);
+	if (vd_cpuset_count(&own) >= vd_cpuset_count(&vcpus))
+		return own;
+	if (e->domain->host_cpus && vd_cpuset_count(&own) < vd_cpuset_count(&node))
+		vd_strings_addf(e->notes,
+				"The old affinity has too few CPUs for vCPUs %s on their node, so "
+				"they get all of %s. Narrow that if other VMs need some.",
+				cell->cpus, cell->host_cpus);
+	return node;
+}
+
 /* `affinity` confines the whole process, which holds a lone cell to its node and no more. */
 static void set_affinity(struct editor *e)
 {
@@ -105,7 +122,8 @@ static void set_affinity(struct editor *e)
 	bool whole = true;
 
 	vd_for_each(cell, &e->layout->cells) {
-		struct vd_cpuset cpus = vd_cpuset_of(cell->host_cpus);
+		struct vd_cpuset cpus = cpus_for(e, cell);
+		vd_autofree char *own = vd_cpuset_list(&cpus);
 
 		vd_cpuset_unite(&all, &cpus);
 		whole &= cell->host_cpus != NULL;
@@ -114,7 +132,7 @@ static void set_affinity(struct editor *e)
 					"No key pins a single vCPU: in a hookscript's post-start "
 					"phase, pin the threads \"CPU N/KVM\" of vCPUs %s with "
 					"taskset -pc %s THREAD.",
-					cell->cpus, cell->host_cpus);
+					cell->cpus, own);
 	}
 	list = vd_cpuset_list(&all);
 	if (whole && (!e->domain->host_cpus || e->layout->cells.count > 1 ||
@@ -215,6 +233,24 @@ static char *text_of(struct editor *e)
 	return vd_buffer_take(&out);
 }
 
+/* As in "-set device.hostpci0.x-no-mmap=true", with which QEMU would no longer start. */
+static int check_args(const struct editor *e, struct vd_error *err)
+{
+	vd_for_each(change, &e->changes) {
+		vd_autofree char *reference = vd_format("device.%s.", change->name);
+
+		if (vd_starts(change->name, "hostpci") &&
+		    vd_has(vd_settings_get(&e->old, "args"), reference))
+			return vd_fail(
+				err, VD_ERR_INPUT,
+				"%s: args sets a property of %s, and the repair moves that device "
+				"into args. Take the -set out, and afterwards add its property to "
+				"the device's -device there",
+				vd_or(e->domain->file, "the VM"), change->name);
+	}
+	return 0;
+}
+
 static int check(const struct editor *e, struct vd_error *err)
 {
 	const char *file = vd_or(e->domain->file, "the VM");
@@ -252,7 +288,7 @@ char *vd_topo_write_proxmox(const struct vd_topo_domain *domain,
 		if (layout->window.address_bits)
 			set_cpu(&e);
 		set_devices(&e);
-		text = text_of(&e);
+		text = check_args(&e, err) ? NULL : text_of(&e);
 	}
 	vd_settings_clear(&e.old);
 	vd_settings_clear(&e.changes);

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 
 import pytest
+import yaml
 
 from harness import vmdiag
 from machines import (Gpu, Nic, columns, domain, each, flattened, guest_of, host, nccl_xml,
@@ -151,10 +152,56 @@ def test_kubevirt_gets_a_patch_that_clears_its_findings(tmp_path):
     patch = body(emit(tmp_path, "kubevirt", KUBEVIRT))
     assert "pageSize: 1Gi" in patch and "model: host-passthrough" in patch
     patched = ("apiVersion: kubevirt.io/v1\nkind: VirtualMachine\n" + patch +
-               "          guest: 64Gi\n        devices: {gpus: [{name: a}]}\n")
+               "        devices: {gpus: [{name: a}]}\n")
     run = topo(tmp_path, "--json", host=host(), map=patched)
     assert not run.alarms and not {"vcpu-unpinned", "hugepages-off"} & set(run.not_checked)
     assert "pageSize: 2Mi" in emit(tmp_path, "kubevirt", KUBEVIRT.replace("64Gi", "65000Mi"))
+
+
+def test_kubevirts_patch_makes_requests_that_dedicated_cpus_admit(tmp_path):
+    old = KUBEVIRT.replace("memory:\n          guest: 64Gi",
+                           "resources: {requests: {memory: 64G, cpu: 4}}")
+    new = yaml.safe_load(emit(tmp_path, "kubevirt", old))["spec"]["template"]["spec"]["domain"]
+    assert new["resources"] == dict.fromkeys(["requests", "limits"],
+                                             {"cpu": 32, "memory": "61034Mi"})
+    assert new["memory"] == {"guest": "61034Mi", "hugepages": {"pageSize": "2Mi"}}
+
+
+def test_kubevirts_patch_gives_no_size_that_is_a_stand_in(tmp_path):
+    patch = yaml.safe_load(topo(tmp_path, "--emit", "kubevirt", host=host()).out)
+    new = patch["spec"]["template"]["spec"]["domain"]
+    assert "resources" not in new and list(new["memory"]) == ["hugepages"]
+
+
+def test_proxmox_stays_on_the_cpus_that_it_was_kept_to(tmp_path):
+    def repair(affinity):
+        old = proxmox(GUEST, f"affinity: {affinity}\n").replace("cores: 32", "cores: 16")
+        return emit(tmp_path, "proxmox", old)
+
+    assert "affinity: 8-23\n" in repair("8-23") and "too few CPUs" not in repair("8-23")
+    assert "affinity: 8-31\n" in repair("8-17") and "too few CPUs" in repair("8-17")
+
+
+def test_proxmox_args_that_name_a_moved_device_are_refused(tmp_path):
+    run = topo(tmp_path, "--emit", "proxmox", host=host(),
+               map=proxmox(GUEST, "args: -set device.hostpci1.x-no-mmap=true\n"))
+    assert run.status == 2 and "args sets a property of hostpci1" in run.err
+
+
+def test_cloud_hypervisor_names_the_words_that_the_shell_no_longer_expands(tmp_path):
+    run = topo(tmp_path, "--emit", "cloud-hypervisor", host=host(),
+               map=cloud_hypervisor(GUEST).replace("vmlinux", "~/vmlinux").replace("tap0", "$TAP"))
+    assert "'~/vmlinux'" in run.out and "as they were: ~/vmlinux, tap=$TAP" in run.err
+    broken = cloud_hypervisor(GUEST).replace("vmlinux", "'$K\nreboot'")
+    assert body(emit(tmp_path, "cloud-hypervisor", broken)).startswith("./cloud-hypervisor")
+
+
+@pytest.mark.parametrize("form", [str, flavor_table])
+def test_a_flavors_spec_that_nova_refuses_beside_the_policy_is_unset(tmp_path, form):
+    script = body(emit(tmp_path, "openstack", form(flavor(**{"resources:PCPU": "32"}))))
+    assert script.startswith("openstack flavor unset --property resources:PCPU ")
+    assert flavor_set(tmp_path, script)["hw:cpu_policy"] == "dedicated"
+    assert "unset" not in emit(tmp_path, "openstack", form(flavor()))
 
 
 def flavor_set(tmp_path, script):
