@@ -2,6 +2,7 @@
 
 #include "diag/recheck.h"
 #include "diag/views/traits.h"
+#include "diag/workarounds.h"
 
 #include <math.h>
 
@@ -64,6 +65,25 @@ static void list_present(struct vd_result_change *change, const struct vd_result
 	}
 }
 
+/* The setting with which NCCL ran, and which works around that fault; or NULL. */
+static const struct vd_setting *workaround_in_use(const struct vd_evidence *evidence,
+						  enum vd_cause_id cause)
+{
+	vd_autoarray struct VD_ARRAY_OF(const struct vd_settings *) all = { 0 };
+
+	vd_for_each(sweep, &evidence->sweeps)
+		*vd_push(&all) = &sweep->environment;
+	vd_for_each(job, &evidence->nccl_jobs)
+		*vd_push(&all) = &job->settings;
+	vd_for_each(settings, &all) {
+		vd_for_each(setting, *settings) {
+			if (vd_cause_of_gain(setting->name, NULL, setting->value) == cause)
+				return setting;
+		}
+	}
+	return NULL;
+}
+
 static void list_earlier(struct vd_result_change *change, const struct vd_result *before,
 			 const struct vd_result *now)
 {
@@ -74,9 +94,17 @@ static void list_earlier(struct vd_result_change *change, const struct vd_result
 		const struct vd_finding *note = vd_result_find(now, finding->cause);
 		vd_autofree char *doubt =
 			note ? NULL : vd_recheck_doubt(before, now, finding->cause);
+		const struct vd_setting *cover =
+			doubt ? workaround_in_use(now->evidence, finding->cause) : NULL;
+		vd_autofree char *hidden =
+			cover ? vd_format("%s=%s works around it, and is no cure", cover->name,
+					  cover->value) :
+				NULL;
 
 		if (note)
 			list(&change->left, note, VD_NOTE, NULL);
+		else if (hidden)
+			list(&change->left, finding, VD_NOTE, hidden);
 		else
 			list(doubt ? &change->not_rechecked : &change->gone, finding,
 			     finding->severity, doubt);
@@ -167,7 +195,10 @@ static void add_ids(struct vd_strings *parts, const char *label,
 	vd_autostrings struct vd_strings ids = { 0 };
 
 	vd_for_each(finding, findings)
-		vd_strings_add(&ids, finding->id);
+		vd_strings_addf(&ids, "%s%s", finding->id,
+				finding->reason && finding->severity == VD_NOTE ?
+					" (behind a workaround)" :
+					"");
 	add_names(parts, label, &ids);
 }
 

@@ -1,10 +1,11 @@
 """vmdiag compare and --baseline."""
 import json
+import lzma
 import re
 
 import pytest
 
-from harness import ROOT, vmdiag
+from harness import FIXTURES, ROOT, vmdiag
 from pci_machines import ISOLATING, server
 from test_pci_emit import Host, slow
 
@@ -201,3 +202,20 @@ def test_a_fix_that_a_boot_would_lose_is_noted_beside_the_gain(tmp_path):
     text = " ".join(vmdiag("compare", "before.json", "after.json", cwd=tmp_path).out.split())
     assert "gone: acs-direct-trans-off; changed: ACS on 1 port" in text
     assert "holds only until the next boot" in text
+
+
+@pytest.mark.parametrize("settings, key", [({"NCCL_IB_QPS_PER_CONNECTION": "4"}, "left"),
+                                           ({}, "not_rechecked")])
+def test_a_fault_behind_its_workaround_is_left(tmp_path, settings, key):
+    """The later result is the earlier one's baseline alone, with nothing that could judge it."""
+    before = FIXTURES / "recorded/fabric/queue-pair-cap.json.xz"
+    later = json.loads(lzma.decompress(before.read_bytes()))
+    sweep, = later["evidence"]["sweeps"]
+    sweep["environment"] += [{"name": name, "value": value} for name, value in settings.items()]
+    sweep["settings"] = sweep["settings"][:1]
+    sweep["runs"] = [run for run in sweep["runs"] if not run["setting"]]
+    later["evidence"]["rdma_runs"] = []
+    (tmp_path / "later.json").write_text(json.dumps(later))
+    change = vmdiag("compare", "--json", before, tmp_path / "later.json").result["change"]
+    assert "path-collision" in [finding["id"] for finding in change[key]]
+    assert ("path-collision (behind a workaround)" in change["summary"]) == bool(settings)
