@@ -83,6 +83,27 @@ static void advise_proven_file(struct vd_finding *finding, const char *path)
 	}
 }
 
+static void withdraw_harmful_fixes(struct vd_finding *finding, const struct vd_trials_view *view)
+{
+	vd_for_each(fix, &finding->fix) {
+		vd_autosettings struct vd_settings own = { 0 };
+
+		if (!vd_fix_setting(fix, &own))
+			continue;
+		vd_for_each(trial, &view->trials) {
+			if (!trial->did_harm || !tries(trial, own.at))
+				continue;
+			free(fix->text);
+			fix->text =
+				vd_format("Do not set %s yet: it did harm in its trial. Look for "
+					  "another fault in what it would put to use.",
+					  trial->setting);
+			vd_set(&fix->command, NULL);
+			vd_set(&fix->undo, NULL);
+		}
+	}
+}
+
 static void note_uncovered(struct vd_finding *finding, const struct vd_trials_view *view)
 {
 	vd_for_each(id, &view->uncovered) {
@@ -106,6 +127,7 @@ void vd_trials_weigh(const struct vd_trials_view *view, struct vd_findings *find
 		/* Of several fixes that gain only together, none has a cost of its own. */
 		if (trial->result == VD_TRIAL_PROVEN && trial->values->count == 1)
 			take_gain(finding, trial);
+		withdraw_harmful_fixes(finding, view);
 		if (trial->kept)
 			note_uncovered(finding, view);
 		if (trial->result == VD_TRIAL_PROVEN && view->repaired_file &&

@@ -15,7 +15,10 @@ static const char script_usage[] =
 static const char unit_usage[] =
 	"#   sudo cp FILE /etc/systemd/system/" VD_PCI_UNIT "\n"
 	"#   sudo systemctl enable --now " VD_PCI_UNIT "     now, and at each boot\n"
-	"#   sudo systemctl disable --now " VD_PCI_UNIT "    undoes it\n";
+	"#   sudo systemctl disable --now " VD_PCI_UNIT "    undoes it\n"
+	"# On bare metal whose GPU driver loads late, as under the GPU Operator, it refuses at "
+	"boot.\n"
+	"# There, put VMDIAG_ROLE=bare-metal in /etc/default/vmdiag-pci.\n";
 
 /*
  * The NICs' driver writes Device Control as it starts, the ports' state tells which are rails, and

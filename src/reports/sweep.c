@@ -543,11 +543,18 @@ void vd_report_sweep_plan(struct vd_term *term, const struct vd_sweep *sweep,
 void vd_add_conf_lines(struct vd_buffer *text, const struct vd_sweep *sweep,
 		       const struct vd_settings *keep)
 {
-	/* The file takes the place of the one that these came from, and NCCL reads no quotes. */
 	vd_for_each(own, &sweep->environment) {
-		if (vd_starts(own->source, "/") && own->value && !vd_settings_get(keep, own->name))
-			vd_buffer_addf(text, "%s=%.*s\n", own->name, (int)strcspn(own->value, "\n"),
-				       own->value);
+		bool is_users = vd_starts(own->name, "NCCL_") && !vd_names_a_place(own->name) &&
+				(!own->source || vd_same(own->source, "--env"));
+		/* The file takes the place of the one that these came from. */
+		bool from_file = vd_starts(own->source, "/");
+
+		/* NCCL reads no quotes. The environment may differ by node, and so is only named.
+		 */
+		if ((from_file || is_users) && own->value && !vd_settings_get(keep, own->name))
+			vd_buffer_addf(text, "%s%s=%.*s\n",
+				       from_file ? "" : "# Measured with, and jobs need too: ",
+				       own->name, (int)strcspn(own->value, "\n"), own->value);
 	}
 	vd_for_each(kept, keep) {
 		if (kept->source)

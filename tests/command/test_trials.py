@@ -51,6 +51,7 @@ def test_a_cure_is_proven_and_one_that_gains_nothing_ranks_last(on_bare_metal):
     assert run.finding("wrong-nic")["trial_result"] == "no-gain"
     (name, conf), = run.files.items()
     assert settings_in(conf) == ["NCCL_PROTO=Simple"] and name in run.err
+    assert "# Measured with, and jobs need too: NCCL_IB_HCA==mlx5_0\n" in conf
 
 
 def test_a_fix_that_gains_nothing_writes_no_file_and_is_charged_nothing(on_bare_metal):
@@ -60,11 +61,29 @@ def test_a_fix_that_gains_nothing_writes_no_file_and_is_charged_nothing(on_bare_
     assert "finding" not in run.result["budget"]["steps"][-1]
 
 
+@pytest.mark.parametrize("effect, text", [("0.3", "tried: worse"),
+                                          ("refuse", "tried: NCCL fails with it")])
+def test_a_fix_that_does_harm_is_no_longer_advised(on_bare_metal, effect, text):
+    fix = "NCCL_IB_HCA==mlx5_0,mlx5_1"
+    run = on_bare_metal("--env", "NCCL_IB_HCA==mlx5_0", busbw=FULL / 2, effects=f"{fix}:{effect}")
+    assert run.trials[fix]["text"].startswith(text)
+    assert f"export {fix}" not in run.text and f"Do not set {fix} yet" in run.text
+
+
 def test_a_job_that_fails_without_its_fix(on_bare_metal):
     run = on_bare_metal("--env", "NCCL_IB_HCA=mlx5_0", busbw=FULL,
                         effects="NCCL_IB_HCA=mlx5_0:refuse")
     assert run.trials["NCCL_IB_HCA==mlx5_0,mlx5_1"]["text"] == \
         "proven: from a failure to 0.025 GB/s"
+
+
+def test_an_incomplete_run_names_the_file_that_it_wrote(on_bare_metal, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/job.conf").write_text("# From vmdiag check, proven together on 4 ranks.\n")
+    run = on_bare_metal("--env", "NCCL_PROTO=LL", "--conf", "job.conf", busbw=FULL,
+                        effects="NCCL_PROTO=LL:0.4")
+    assert settings_in(run.files["job.incomplete.conf"]) == ["NCCL_PROTO=Simple"]
+    assert f"The proven settings are in {tmp_path}/work/job.incomplete.conf" in run.err
 
 
 def test_corruption_under_a_fix_is_reported_and_proves_nothing(on_bare_metal, tmp_path):

@@ -7,6 +7,7 @@ static const struct vd_field trial_fields[] = {
 	VD_FIELD(struct vd_fix_trial, before_gbytes_s),
 	VD_FIELD(struct vd_fix_trial, after_gbytes_s),
 	VD_FIELD(struct vd_fix_trial, hides),
+	VD_FIELD(struct vd_fix_trial, did_harm),
 	VD_FIELD(struct vd_fix_trial, kept),
 	{ 0 },
 };
@@ -86,7 +87,10 @@ static char *text_of(const struct vd_fix_trial *trial, const struct vd_sweep_row
 	if (trial->result == VD_TRIAL_PROVEN)
 		return vd_format("proven: %s", gain);
 	if (trial->result == VD_TRIAL_NO_GAIN)
-		return vd_format("tried: no gain (%s)", gain);
+		return vd_format("tried: %s (%s)", trial->did_harm ? "worse" : "no gain", gain);
+	if (trial->did_harm)
+		return vd_format("tried: NCCL fails with it: %s",
+				 vd_or(row->reason, "no reason given"));
 	return vd_format("%s: %s", row->launches ? "tried, and not decided" : "not tried",
 			 vd_or(row->reason, row->cut_short ? "the time ran out" :
 							     "the launches differ too much"));
@@ -107,6 +111,8 @@ static struct vd_fix_trial *note_row(struct vd_trials_view *view,
 	trial->before_gbytes_s = stage->rows.at->busbw_gbytes_s;
 	trial->after_gbytes_s = row->busbw_gbytes_s;
 	trial->network_gbytes_s = row->network_gbytes_s;
+	trial->did_harm = row->verdict == VD_ROW_WORSE ||
+			  (row->failure && !stage->rows.at->failure && result != VD_TRIAL_PROVEN);
 	trial->kept = kept;
 	vd_set(&trial->hides,
 	       row->tests && is_by_default(stage, row) ? vd_cause(row->tests)->id : NULL);

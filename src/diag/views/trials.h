@@ -21,6 +21,7 @@ struct vd_fix_trial {
 	struct vd_real after_gbytes_s;
 	struct vd_real network_gbytes_s; /* with it, through each node's NICs */
 	char *hides; /* of a workaround, the id of the fault */
+	bool did_harm; /* NCCL was slower with it, or failed only with it */
 	bool kept; /* it is among the settings that were proven together */
 };
 
