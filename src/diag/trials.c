@@ -94,10 +94,9 @@ static void withdraw_harmful_fixes(struct vd_finding *finding, const struct vd_t
 			if (!trial->did_harm || !tries(trial, own.at))
 				continue;
 			free(fix->text);
-			fix->text =
-				vd_format("Do not set %s yet: it did harm in its trial. Look for "
-					  "another fault in what it would put to use.",
-					  trial->setting);
+			fix->text = vd_format("Do not apply %s yet: it did harm in its trial. Look "
+					      "for another fault in what it would put to use.",
+					      trial->setting);
 			vd_set(&fix->command, NULL);
 			vd_set(&fix->undo, NULL);
 		}

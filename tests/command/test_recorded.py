@@ -4,6 +4,9 @@ In `jobs`, PyTorch 2.11 ran under torchrun with NCCL 2.28.9, or 2.32.3 for RAS a
 The three failures of the verbs are nccl-tests' on NCCL 2.28.3, over the fabric. `founding` and
 `tenant` hold results of the scripts of those names in tests/fabric, and of a job that hung.
 """
+import json
+import lzma
+
 import pytest
 
 from fabric.accept import SCENARIOS
@@ -91,6 +94,15 @@ def test_the_founding_case_charges_each_fall_to_its_own_fault():
     assert run.finding("guest-topology-flat")["uncovers"] == ["gdr-read-slow"]
     assert run.result["next"]["command"].startswith("export NCCL_TOPO_FILE=/")
     assert run.result["left_for_host"] == ["gdr-read-slow"]
+
+
+def test_a_fault_is_not_called_hidden_if_nothing_tried_it_before_the_cure():
+    saved = json.loads(lzma.decompress((FOUNDING / "before.json.xz").read_bytes()))
+    sweep, = saved["evidence"]["sweeps"]
+    sweep["settings"] = sweep["settings"][:1]
+    sweep["runs"] = [run for run in sweep["runs"] if not run["setting"]]
+    run = vmdiag("diagnose", "--json", "-", stdin=json.dumps(saved))
+    assert "gdr-read-slow" in run.alarms and "uncovers" not in run.finding("guest-topology-flat")
 
 
 def test_only_a_cost_that_a_trial_won_back_in_full_is_stated_as_such():

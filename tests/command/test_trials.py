@@ -67,7 +67,7 @@ def test_a_fix_that_does_harm_is_no_longer_advised(on_bare_metal, effect, text):
     fix = "NCCL_IB_HCA==mlx5_0,mlx5_1"
     run = on_bare_metal("--env", "NCCL_IB_HCA==mlx5_0", busbw=FULL / 2, effects=f"{fix}:{effect}")
     assert run.trials[fix]["text"].startswith(text)
-    assert f"export {fix}" not in run.text and f"Do not set {fix} yet" in run.text
+    assert f"export {fix}" not in run.text and f"Do not apply {fix} yet" in run.text
 
 
 def test_a_job_that_fails_without_its_fix(on_bare_metal):

@@ -169,12 +169,14 @@ static void take_keepers(struct vd_trials_view *view, const struct vd_sweep_tabl
 	}
 }
 
-static bool sweep_exposed(const struct vd_sweep_view *sweeps, const char *id)
+/* Whether that fault's workaround was of no use before any cure. */
+static bool gained_nothing_at_first(const struct vd_sweep_view *sweeps, const char *id)
 {
 	vd_for_each(table, &sweeps->sweeps) {
 		vd_for_each(row, &table->rows) {
-			if (vd_same(row->hides, id))
-				return true;
+			if (row->tests && vd_same(vd_cause(row->tests)->id, id))
+				return row->verdict == VD_ROW_NOT_APPLICABLE ||
+				       result_of(table, row) == VD_TRIAL_NO_GAIN;
 		}
 	}
 	return false;
@@ -213,7 +215,7 @@ struct vd_trials_view *vd_trials_view_new(const struct vd_evidence *evidence,
 	view->repaired_file = evidence->repaired_file;
 	vd_for_each(trial, &view->trials) {
 		name_repaired_file(trial, view->repaired_file);
-		if (trial->kept && trial->hides && !sweep_exposed(sweeps, trial->hides))
+		if (trial->kept && trial->hides && gained_nothing_at_first(sweeps, trial->hides))
 			vd_strings_add(&view->uncovered, trial->hides);
 	}
 	return view;
