@@ -1,6 +1,6 @@
 """The manifests on a real control plane, with three kubelets in one guest that has no GPU.
 
-This takes five minutes, so it runs only by name: scripts/test tests/install/real_pods.py
+This takes minutes, so it runs only by name: scripts/test tests/install/real_pods.py
 """
 import io
 import json
