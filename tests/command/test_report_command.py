@@ -122,7 +122,8 @@ def test_the_logs_of_a_command_that_failed_are_kept_whole(report, tmp_path, stat
 @pytest.mark.parametrize("name", ["USR1", "USR2", "QUIT"])
 def test_a_signal_for_the_job_reaches_it_and_ends_nothing(report, name):
     script = f"trap 'got=1' {name}; kill -{name} $PPID; until [ $got ]; do sleep 0.02; done"
-    run = report("--", "sh", "-c", f"{script}; echo on")
+    # A shell cannot trap what is ignored when it starts, as SIGQUIT is in a background job.
+    run = report("--", "env", "--default-signal", "sh", "-c", f"{script}; echo on")
     assert (run.status, run.out) == (0, "on\n")
 
 
